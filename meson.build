@@ -1,0 +1,25 @@
+project('libxpfo', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 1.0.0',
+  default_options: ['c_std=c11', 'cpp_std=c++20', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wmissing-prototypes', '-Wstrict-prototypes', '-Wvla',
+  language: 'c')
+
+threads = dependency('threads')
+liburing = dependency('liburing')
+libnuma = dependency('numa')
+
+subdir('include')
+subdir('lib')
+
+# A program that uses libxpfo as a subproject gets the library alone, unless it asks for more.
+foreach part : [['examples', 'examples'], ['bench', 'bench'], ['tests', 'test']]
+  wanted = get_option(part[0]).disable_auto_if(meson.is_subproject())
+  if wanted.allowed() and add_languages('cpp', required: wanted, native: false)
+    subdir(part[1])
+  endif
+endforeach
