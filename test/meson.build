@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: MIT
+# The test harness, the core suite, and the lanes that every suite runs in.
+
+# Nothing links until the library has its policies.
+if not is_variable('policies')
+  subdir_done()
+endif
+
+gtest = dependency('gtest', required: wanted)
+gmock = dependency('gmock', required: wanted)
+libseccomp = dependency('libseccomp', required: wanted)
+if not (gtest.found() and gmock.found() and libseccomp.found())
+  subdir_done()
+endif
+
+# GoogleTest's headers take seconds to parse, so each target is one translation unit, and unoptimised.
+one_unit = ['unity=on', 'unity_size=100', 'optimization=0']
+
+# It brings main(). Include "support/harness.h".
+harness_dep = declare_dependency(
+  link_whole: static_library('harness',
+    'support/child.cc',
+    'support/fixture.cc',
+    'support/main.cc',
+    'support/probe.cc',
+    'support/process.cc',
+    'support/seccomp_filter.cc',
+    'support/settings.cc',
+    cpp_args: get_option('b_coverage') ? ['-DWITH_GCOV'] : [],
+    dependencies: [xpfo_dep.partial_dependency(includes: true), gtest, gmock, libseccomp],
+    override_options: one_unit,
+  ),
+  include_directories: '.',
+  dependencies: [xpfo_dep, gtest, gmock, libseccomp, threads],
+)
+
+# To add tests, append to core_sources. Tests that need other libraries go in a folder of their own, which adds
+#   suites += executable('NAME', ..., dependencies: [harness_dep, ...], override_options: one_unit)
+# and gets a subdir() line below. Each suite runs once in each lane.
+core_sources = files(
+  'probe_test.cc',
+)
+suites = [executable('core', core_sources, dependencies: harness_dep, override_options: one_unit)]
+
+lanes = {'no_features': {'XPFO_TEST_DISABLE': 'all'}}
+foreach policy : policies
+  lanes += {policy: {'XPFO_TEST_POLICY': policy}}
+endforeach
+
+foreach suite : suites
+  foreach lane, settings : lanes
+    test(suite.name() + '.' + lane, suite, args: '--gtest_brief=1', env: settings, suite: lane, timeout: 300)
+  endforeach
+endforeach

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: MIT
+// Reads /proc/self.
+#include "process.h"
+
+#include <chrono>
+#include <filesystem>
+#include <fstream>
+#include <sys/stat.h>
+#include <thread>
+
+namespace
+{
+
+size_t entries_in(const char *folder)
+{
+	return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+} // namespace
+
+size_t pool_mappings()
+{
+	std::ifstream maps("/proc/self/maps");
+	size_t count = 0;
+	for (std::string line; getline(maps, line);)
+		count += line.find("/memfd:") != std::string::npos;
+	return count;
+}
+
+size_t open_descriptors()
+{
+	return entries_in("/proc/self/fd") - 1; // less the one that reads the folder
+}
+
+size_t running_threads()
+{
+	return entries_in("/proc/self/task");
+}
+
+size_t pool_memory()
+{
+	size_t bytes = 0;
+	for (const auto &entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+		std::error_code closed_meanwhile;
+		struct stat file;
+		if (read_symlink(entry, closed_meanwhile).string().starts_with("/memfd:") &&
+		    stat(entry.path().c_str(), &file) == 0)
+			bytes += file.st_blocks * 512;
+	}
+	return bytes;
+}
+
+std::string mapping_field(const void *addr, const std::string &field)
+{
+	const auto wanted = reinterpret_cast<uintptr_t>(addr);
+	std::ifstream smaps("/proc/self/smaps");
+	bool found = false;
+	for (std::string line; getline(smaps, line);) {
+		char *rest;
+		const uintptr_t start = strtoul(line.c_str(), &rest, 16);
+		if (*rest == '-')
+			found = start <= wanted && wanted < strtoul(rest + 1, nullptr, 16);
+		else if (found && line.starts_with(field + ":"))
+			return line.substr(field.size() + 1);
+	}
+	return "";
+}
+
+bool eventually(const std::function<bool()> &condition)
+{
+	using namespace std::chrono_literals;
+	const auto deadline = std::chrono::steady_clock::now() + 20s;
+	while (!condition()) {
+		if (std::chrono::steady_clock::now() > deadline)
+			return false;
+		std::this_thread::sleep_for(200us);
+	}
+	return true;
+}

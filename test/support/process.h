@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: MIT
+// What the kernel says that this process holds.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <unistd.h>
+
+constexpr size_t KiB = 1024;
+constexpr size_t MiB = 1024 * KiB;
+constexpr size_t GiB = 1024 * MiB;
+inline const size_t page = sysconf(_SC_PAGESIZE);
+
+// Mappings of memfds, which leaves out those of libc, thread stacks and sanitizers.
+size_t pool_mappings();
+
+size_t open_descriptors();
+size_t running_threads();
+
+// The memory in the process's memfds, mapped or not.
+size_t pool_memory();
+
+// A field of /proc/self/smaps for the mapping that holds addr, such as "VmFlags"; empty if there is none.
+std::string mapping_field(const void *addr, const std::string &field);
+
+// Polls until the condition holds. False after 20 seconds.
+[[nodiscard]] bool eventually(const std::function<bool()> &condition);

@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: MIT
+// Makes system calls fail, as a container does. There is no way back, so use IN_OWN_PROCESS().
+#pragma once
+
+#include <cerrno>
+#include <initializer_list>
+
+// Every thread, now and later, gets error from the named system calls.
+void deny_syscalls(std::initializer_list<const char *> names, int error = EPERM);
