@@ -17,9 +17,14 @@ subdir('include')
 subdir('lib')
 
 # A program that uses libxpfo as a subproject gets the library alone, unless it asks for more.
-foreach part : [['examples', 'examples'], ['bench', 'bench'], ['tests', 'test']]
-  wanted = get_option(part[0]).disable_auto_if(meson.is_subproject())
-  if wanted.allowed() and add_languages('cpp', required: wanted, native: false)
-    subdir(part[1])
+foreach part, folder : {'man': 'docs/man', 'examples': 'examples', 'bench': 'bench', 'tests': 'test'}
+  wanted = get_option(part).disable_auto_if(meson.is_subproject())
+  if wanted.allowed()
+    # Tests and benchmarks are C++. Of the examples, only those that check have_cpp are.
+    needs_cpp = part in ['bench', 'tests']
+    have_cpp = part != 'man' and add_languages('cpp', required: wanted, native: false)
+    if have_cpp or not needs_cpp
+      subdir(folder)
+    endif
   endif
 endforeach
