@@ -28,3 +28,11 @@ foreach part, folder : {'man': 'docs/man', 'examples': 'examples', 'bench': 'ben
     endif
   endif
 endforeach
+
+# The ways to run the tests: meson test --setup NAME.
+if not meson.is_subproject()
+  add_test_setup('native', exclude_suites: ['vm-only'], is_default: true)
+  add_test_setup('sanitized', exclude_suites: ['vm-only', 'nosan'], timeout_multiplier: 4)
+  add_test_setup('vm', exe_wrapper: find_program('test/vm/wrap-test'), env: {'XPFO_TEST_REQUIRE': 'keys,numa'},
+    timeout_multiplier: 10)
+endif
