@@ -51,4 +51,9 @@ foreach suite : suites
   foreach lane, settings : lanes
     test(suite.name() + '.' + lane, suite, args: '--gtest_brief=1', env: settings, suite: lane, timeout: 300)
   endforeach
+  # In the virtual machine: meson test --setup vm --suite vm-only
+  foreach isolation : ['tenants', 'threads']
+    test(suite.name() + '.vm.' + isolation, suite, args: '--gtest_brief=1', env: {'XPFO_TEST_ISOLATION': isolation},
+      suite: 'vm-only')
+  endforeach
 endforeach
