@@ -19,14 +19,15 @@ one_unit = ['unity=on', 'unity_size=100', 'optimization=0']
 # It brings main(). Include "support/harness.h".
 harness_dep = declare_dependency(
   link_whole: static_library('harness',
+    'support/actor.cc',
     'support/child.cc',
     'support/fixture.cc',
     'support/main.cc',
+    'support/page_size.cc',
     'support/probe.cc',
     'support/process.cc',
     'support/seccomp_filter.cc',
     'support/settings.cc',
-    cpp_args: get_option('b_coverage') ? ['-DWITH_GCOV'] : [],
     dependencies: [xpfo_dep.partial_dependency(includes: true), gtest, gmock, libseccomp],
     override_options: one_unit,
   ),
@@ -38,9 +39,25 @@ harness_dep = declare_dependency(
 #   suites += executable('NAME', ..., dependencies: [harness_dep, ...], override_options: one_unit)
 # and gets a subdir() line below. Each suite runs once in each lane.
 core_sources = files(
+  'enter_test.cc',
+  'fault_test.cc',
+  'guarantees_test.cc',
+  'heap_test.cc',
+  'heat_test.cc',
+  'keys_test.cc',
+  'kmap_test.cc',
+  'misuse_test.cc',
+  'numa_test.cc',
+  'operate_test.cc',
+  'pages_test.cc',
+  'policy_test.cc',
   'probe_test.cc',
+  'process_test.cc',
+  'protect_test.cc',
+  'secrets_test.cc',
+  'side_doors_test.cc',
 )
-suites = [executable('core', core_sources, dependencies: harness_dep, override_options: one_unit)]
+suites = [executable('core', core_sources, dependencies: [harness_dep, libnuma, liburing], override_options: one_unit)]
 
 lanes = {'no_features': {'XPFO_TEST_DISABLE': 'all'}}
 foreach policy : policies

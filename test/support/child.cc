@@ -9,10 +9,6 @@
 #include <system_error>
 #include <unistd.h>
 
-#ifdef WITH_GCOV
-extern "C" void __gcov_dump();
-#endif
-
 namespace
 {
 
@@ -103,13 +99,5 @@ int status_of_fork(const std::function<void()> &body)
 	alarm(60);
 	EXPECT_NO_THROW(body());
 	fflush(nullptr);
-	save_coverage();
 	_exit(testing::Test::HasFailure());
-}
-
-void save_coverage()
-{
-#ifdef WITH_GCOV
-	__gcov_dump();
-#endif
 }

@@ -31,6 +31,3 @@ bool rerun_in_own_process(const char *variable = nullptr);
 
 // Runs body in a plain fork and returns the wait status, which is 0 if every expectation in it held.
 int status_of_fork(const std::function<void()> &body);
-
-// Saves the coverage counts of a process that will not exit normally.
-void save_coverage();

@@ -5,6 +5,7 @@
 #include "settings.h"
 
 #include <gmock/gmock-matchers.h>
+#include <gmock/gmock-more-matchers.h>
 #include <gtest/gtest.h>
 #include <xpfo/xpfo.h>
 

@@ -2,6 +2,7 @@
 // Everything that a test needs, in one include.
 #pragma once
 
+#include "actor.h"
 #include "child.h"
 #include "fixture.h"
 #include "probe.h"

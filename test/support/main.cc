@@ -45,8 +45,6 @@ int main(int argc, char **argv)
 		core.rlim_cur = 0;
 		setrlimit(RLIMIT_CORE, &core);
 	}
-	// NOLINTNEXTLINE(bugprone-signal-handler,cert-msc54-cpp,cert-sig30-c): abort() goes on when this returns
-	signal(SIGABRT, [](int) { save_coverage(); });
 	machine_has_keys();
 
 	GTEST_FLAG_SET(death_test_style, "threadsafe");

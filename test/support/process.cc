@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT
-// Reads /proc/self.
+// Reads /proc/self, and sets limits.
 #include "process.h"
 
 #include <chrono>
 #include <filesystem>
 #include <fstream>
+#include <linux/capability.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <thread>
 
 namespace
@@ -76,4 +79,21 @@ bool eventually(const std::function<bool()> &condition)
 		std::this_thread::sleep_for(200us);
 	}
 	return true;
+}
+
+void set_limit(int resource, size_t value)
+{
+	rlimit limit;
+	const bool known = getrlimit(resource, &limit) == 0;
+	limit.rlim_cur = value;
+	if (!known || setrlimit(resource, &limit) != 0)
+		throw std::system_error(errno, std::generic_category(), "setrlimit");
+}
+
+void drop_privileges()
+{
+	__user_cap_header_struct self = {_LINUX_CAPABILITY_VERSION_3, 0};
+	__user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {};
+	if (syscall(SYS_capset, &self, none) != 0)
+		throw std::system_error(errno, std::generic_category(), "capset");
 }

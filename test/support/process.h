@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// What the kernel says that this process holds.
+// What the kernel says that this process holds, and what it may hold.
 #pragma once
 
 #include <cstddef>
@@ -26,3 +26,9 @@ std::string mapping_field(const void *addr, const std::string &field);
 
 // Polls until the condition holds. False after 20 seconds.
 [[nodiscard]] bool eventually(const std::function<bool()> &condition);
+
+// Sets the soft limit on a resource, such as RLIMIT_AS.
+void set_limit(int resource, size_t value);
+
+// Gives up the capabilities of root on the calling thread and those that it starts.
+void drop_privileges();

@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: MIT
+// What sets each flush policy apart.
+#include "scene.h"
+
+TEST(Policy, NamesAndExposures)
+{
+	const std::pair<const char *, xpfo_exposure> known[] = {{"batched", XPFO_EXPOSURE_NONE},
+	                                                        {"strict", XPFO_EXPOSURE_NONE},
+	                                                        {"deferred", XPFO_EXPOSURE_DEADLINE},
+	                                                        {"broadcast", XPFO_EXPOSURE_NONE},
+	                                                        {"unsafe_none", XPFO_EXPOSURE_UNBOUNDED}};
+	xpfo_policy policy = XPFO_POLICY_BATCHED, found;
+	for (size_t i = 0; const char *name = xpfo_policy_name(policy = static_cast<xpfo_policy>(i)); i++) {
+		EXPECT_EQ(xpfo_policy_find(name, &found), 0);
+		EXPECT_EQ(found, policy);
+		if (i < std::size(known)) {
+			EXPECT_STREQ(name, known[i].first);
+			EXPECT_EQ(xpfo_policy_exposure(policy), known[i].second);
+		}
+	}
+	EXPECT_GE(policy, std::size(known));
+	EXPECT_EQ(xpfo_policy_exposure(policy), XPFO_EXPOSURE_UNBOUNDED);
+	EXPECT_EQ(xpfo_policy_find("Strict", &found), -ENOENT);
+	EXPECT_EQ(xpfo_policy_find("", &found), -ENOENT);
+}
+
+static unsigned long long revocations_for_pages(xpfo_pool *pool, xpfo_tenant *tenant, int count)
+{
+	const unsigned long long before = stats_of(pool).revocations;
+	for (int i = 0; i < count; i++)
+		alloc_pages(tenant, page);
+	must(xpfo_sync(pool));
+	return stats_of(pool).revocations - before;
+}
+
+using Strict = SceneUnder<XPFO_POLICY_STRICT>;
+using Batched = SceneUnder<XPFO_POLICY_BATCHED>;
+using UnsafeNone = SceneUnder<XPFO_POLICY_UNSAFE_NONE>;
+
+TEST_F(Strict, RevokesAtEachAllocation)
+{
+	EXPECT_EQ(revocations_for_pages(pool, alice, 100), 100U);
+}
+
+TEST_F(Batched, RevokesAheadOfNeed)
+{
+	EXPECT_LE(revocations_for_pages(pool, alice, 100), 2U);
+}
+
+TEST_F(UnsafeNone, NeverRevokes)
+{
+	give(alice, host_pages(page, 'h'), page);
+	revocations_for_pages(pool, alice, 100);
+	EXPECT_EQ(stats_of(pool).revocations, 0U);
+}
+
+class Deferred : public SceneUnder<XPFO_POLICY_DEFERRED>
+{
+protected:
+	// Without a deadline, only the cause under test can drain a queue.
+	void with_deadline(unsigned long long deadline_ns)
+	{
+		opts.deadline_ns = deadline_ns;
+		rebuild();
+	}
+
+	// Returns the host view's address for a page that has just gone to alice.
+	char *hand_over() { return host_address(give(alice, host_pages(page, 'h'), page)); }
+
+	static bool closes_by_itself(char *host)
+	{
+		return eventually([=] { return !kernel_can_read(host); });
+	}
+};
+
+TEST_F(Deferred, ExposesUntilSync)
+{
+	with_deadline(never);
+	char *host = hand_over();
+	EXPECT_EQ(try_load(host), 'h');
+	EXPECT_EQ(xpfo_sync(pool), 0);
+	EXPECT_EQ(access_to(host), Access::none);
+}
+
+TEST_F(Deferred, SyncDrainsEveryThread)
+{
+	with_deadline(never);
+	Actor others[3];
+	std::vector<char *> hosts;
+	for (Actor &other : others)
+		other.run([&] { hosts.push_back(hand_over()); });
+	EXPECT_EQ(xpfo_sync(pool), 0);
+	for (char *host : hosts)
+		EXPECT_EQ(access_to(host), Access::none);
+}
+
+TEST_F(Deferred, EachContextSwitchDrains)
+{
+	with_deadline(never);
+	for (xpfo_tenant *next : {bob, alice, static_cast<xpfo_tenant *>(nullptr)}) {
+		char *host = hand_over();
+		must(xpfo_switch(next));
+		EXPECT_EQ(access_to(host), Access::none);
+	}
+}
+
+TEST_F(Deferred, CeilingDrains)
+{
+	opts.ceiling_bytes = 4 * page;
+	with_deadline(never);
+	char *first = hand_over();
+	hand_over();
+	hand_over();
+	EXPECT_EQ(access_to(first), Access::read_write);
+	hand_over();
+	EXPECT_EQ(access_to(first, 4 * page), Access::none);
+}
+
+TEST_F(Deferred, AdjacentRangesMerge)
+{
+	opts.ceiling_bytes = GiB;
+	with_deadline(never);
+	char *host = host_pages(32 * page, 'h');
+	const unsigned long long before = stats_of(pool).revocations;
+	for (size_t i = 0; i < 32; i++)
+		give(alice, host + (i ^ 1) * page, page);
+	EXPECT_TRUE(revoked(host, 32 * page));
+	EXPECT_EQ(stats_of(pool).revocations, before + 1);
+}
+
+TEST_F(Deferred, ScatteredRangesSpareTheHostPagesBetween)
+{
+	opts.ceiling_bytes = GiB;
+	with_deadline(never);
+	constexpr size_t count = 600;
+	char *host = host_pages(count * page, 'h');
+	for (size_t i = 0; i < count; i += 2)
+		give(alice, host + i * page, page);
+	must(xpfo_sync(pool));
+	for (size_t i = 0; i < count; i++)
+		ASSERT_TRUE(i % 2 ? all_bytes_are(host + i * page, page, 'h') : !kernel_can_read(host + i * page)) << i;
+}
+
+TEST_F(Deferred, DeadlineHoldsWhileTheThreadSleeps)
+{
+	// The pause lets the process go idle between deadlines.
+	for (int round = 0; round < 3; round++, std::this_thread::sleep_for(15ms))
+		EXPECT_TRUE(closes_by_itself(hand_over()));
+}
+
+TEST_F(Deferred, DeadlineHoldsWhileTheThreadIsBlockedInsideATenant)
+{
+	char *host = nullptr;
+	Actor blocked;
+	must(blocked.enter(alice));
+	blocked.run([&] { host = hand_over(); });
+	EXPECT_TRUE(closes_by_itself(host));
+}
+
+TEST_F(Deferred, DeadlineHoldsAfterTheThreadExits)
+{
+	char *host = nullptr;
+	Actor().run([&] { host = hand_over(); });
+	EXPECT_TRUE(closes_by_itself(host));
+}
+
+TEST_F(Deferred, DeadlineHoldsWithoutMembarrier)
+{
+	IN_OWN_PROCESS();
+	deny_syscalls({"membarrier"});
+	rebuild();
+	EXPECT_EQ(xpfo_pool_feature(pool, XPFO_FEATURE_MEMBARRIER, nullptr), -EOPNOTSUPP);
+	EXPECT_TRUE(closes_by_itself(hand_over()));
+}
+
+TEST_F(Deferred, PendingRevocationSparesAPageThatCameBack)
+{
+	with_deadline(never);
+	char *taken = nullptr;
+	char *freed = nullptr;
+	char *mapped = nullptr;
+	Actor giver;
+	giver.run([&] {
+		for (char **gift : {&taken, &freed, &mapped})
+			*gift = give(alice, host_pages(page, 'h'), page);
+	});
+	char *host = take(alice, taken, page);
+	must(xpfo_pages_free(alice, freed, page));
+	char *reused = alloc_host(pool, page);
+	char *window = kmap(alice, mapped, page);
+	must(xpfo_sync(pool));
+	for (char *addr : {host, reused, window})
+		EXPECT_EQ(access_to(addr), Access::read_write);
+	must(xpfo_kunmap(alice, mapped, page));
+}
+
+TEST_F(Deferred, ThreadOutlivesAPoolThatItHasWorkQueuedFor)
+{
+	Actor giver;
+	for (int round = 0; round < 3; round++) {
+		with_deadline(never);
+		char *host = nullptr;
+		giver.run([&] { hand_over(), must(xpfo_switch(bob)), xpfo_leave(), host = hand_over(); });
+		EXPECT_TRUE(revoked(host, page));
+		giver.run([&] { hand_over(); });
+	}
+	destroy_pool();
+}
+
+TEST_F(Deferred, OneThreadFeedsTwoPools)
+{
+	with_deadline(never);
+	xpfo_pool *other = nullptr;
+	xpfo_tenant *carol = nullptr;
+	must(xpfo_pool_create(&opts, &other));
+	must(xpfo_tenant_create(other, nullptr, &carol));
+	char *here = hand_over();
+	char *there = host_address(give(carol, alloc_host(other, page), page));
+	must(xpfo_enter(bob));
+	EXPECT_EQ(access_to(here), Access::none);
+	EXPECT_EQ(access_to(there), Access::none);
+	EXPECT_EQ(xpfo_pool_destroy(other), 0);
+}
+
+class Broadcast : public SceneUnder<XPFO_POLICY_BROADCAST>
+{
+};
+
+TEST_F(Broadcast, IsStrictBelowItsThreshold)
+{
+	EXPECT_EQ(revocations_for_pages(pool, alice, 100), 100U);
+}
+
+TEST_F(Broadcast, RevokersWaitForOneSharedFlush)
+{
+	opts.broadcast_cpus = 1;
+	rebuild();
+	constexpr size_t count = 4;
+	char *host = host_pages((count + 1) * page, 'h');
+	const auto give_page = [&](size_t i) {
+		return [&, i, tenant = make_tenant()] {
+			give(tenant, host + i * page, page);
+			return kernel_can_read(host + i * page);
+		};
+	};
+	const unsigned long long before = stats_of(pool).revocations;
+	Spy leader;
+	Actor followers[count];
+	leader.start_and_hold_at("mprotect", give_page(count));
+	for (size_t i = 0; i < count; i++)
+		followers[i].start(give_page(i));
+	std::this_thread::sleep_for(50ms);
+	leader.release();
+	for (Actor &follower : followers)
+		EXPECT_EQ(follower.finish(), 0);
+	EXPECT_EQ(leader.finish(), 0);
+	EXPECT_LT(stats_of(pool).revocations - before, count + 1);
+}
+
+using AnyPolicy = Scene;
+
+TEST_F(AnyPolicy, HandOffsFromManyThreadsKeepThePromise)
+{
+	opts.broadcast_cpus = 1;
+	opts.deadline_ns = millisecond / 10;
+	rebuild();
+	in_parallel(4, [&](int thread) {
+		xpfo_tenant *tenant = make_tenant();
+		for (int round = 0; round < 60; round++) {
+			char *host = host_pages(page, 'h');
+			char *gift = give(tenant, host, page);
+			ASSERT_TRUE((round + thread) % 3 || revoked(host, page));
+			if (round % 2) {
+				must(xpfo_pages_free(tenant, gift, page));
+				continue;
+			}
+			take(tenant, gift, page);
+			must(xpfo_sync(pool));
+			ASSERT_TRUE(kernel_can_write(host));
+			must(xpfo_host_free(pool, host, page));
+		}
+	});
+}

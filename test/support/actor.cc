@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: MIT
+// Actors, and the supervisor that watches their system calls.
+#include "actor.h"
+
+#include "fixture.h"
+#include "process.h"
+
+#include <latch>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+Actor::Actor() : thread(&Actor::serve, this) {}
+
+Actor::~Actor()
+{
+	start([this] { return quit = true; });
+	thread.join();
+}
+
+void Actor::serve()
+{
+	std::unique_lock guard(lock);
+	while (!quit) {
+		changed.wait(guard, [this] { return step != nullptr; });
+		guard.unlock();
+		EXPECT_NO_THROW(result = step());
+		guard.lock();
+		step = nullptr;
+		changed.notify_all();
+	}
+}
+
+void Actor::start(std::function<int()> next)
+{
+	finish();
+	const std::lock_guard guard(lock);
+	step = std::move(next);
+	changed.notify_all();
+}
+
+int Actor::finish()
+{
+	std::unique_lock guard(lock);
+	changed.wait(guard, [this] { return step == nullptr; });
+	return result;
+}
+
+bool Actor::finished()
+{
+	const std::lock_guard guard(lock);
+	return step == nullptr;
+}
+
+void Actor::run(const std::function<void()> &next)
+{
+	start([&] {
+		next();
+		return 0;
+	});
+	finish();
+}
+
+int Actor::enter(xpfo_tenant *tenant, unsigned long long timeout_ns)
+{
+	start([=] { return xpfo_enter_timed(tenant, timeout_ns); });
+	return finish();
+}
+
+void Actor::queue_for(xpfo_tenant *tenant)
+{
+	const unsigned before = stats_of(tenant).waiters;
+	start([=] { return xpfo_enter(tenant); });
+	ASSERT_TRUE(eventually([&] { return stats_of(tenant).waiters > before; }));
+}
+
+// It takes no lock and allocates nothing, because the thread that it stops may be in the middle of either.
+struct Spy::Supervisor {
+	std::atomic<int> listener = 0;
+	std::atomic<pid_t> target = 0;
+	std::atomic<bool> recording = false, holding = false;
+	std::atomic<int> hold_at = -1;
+	std::atomic<size_t> count = 0;
+	std::atomic<int> calls[4096];
+
+	// Threads that the target starts inherit the filter, so this goes on until the last of them has gone.
+	void supervise()
+	{
+		while (listener == 0)
+			usleep(50);
+		pollfd event = {listener, POLLIN, 0};
+		while (event.fd > 0 && !(poll(&event, 1, -1) > 0 && (event.revents & POLLHUP))) {
+			seccomp_notif call = {};
+			if (ioctl(event.fd, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0)
+				continue;
+			if (static_cast<pid_t>(call.pid) == target)
+				observe(call.data.nr);
+			seccomp_notif_resp reply = {call.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+			ioctl(event.fd, SECCOMP_IOCTL_NOTIF_SEND, &reply);
+		}
+		close(event.fd);
+	}
+
+	void observe(int number)
+	{
+		if (recording && number != SYS_clock_gettime && number != SYS_getcpu && count < std::size(calls))
+			calls[count++] = number;
+		while (hold_at == number) {
+			holding = true;
+			usleep(100);
+		}
+		holding = false;
+	}
+};
+
+Spy::Spy() : supervisor(std::make_shared<Supervisor>())
+{
+	std::thread([shared = supervisor] { shared->supervise(); }).detach();
+	run([this] {
+		sock_filter notify = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF);
+		const sock_fprog filter = {1, &notify};
+		supervisor->target = gettid();
+		prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+		supervisor->listener = static_cast<int>(
+			syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &filter));
+	});
+	if (supervisor->listener < 0)
+		throw std::runtime_error("the kernel refuses a seccomp listener");
+}
+
+std::vector<std::string> Spy::syscalls_of(const std::function<void()> &next)
+{
+	supervisor->count = 0;
+	run([&] {
+		supervisor->recording = true;
+		next();
+		supervisor->recording = false;
+	});
+	std::vector<std::string> names;
+	for (size_t i = 0; i < supervisor->count; i++) {
+		char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, supervisor->calls[i]);
+		names.emplace_back(name ? name : "unknown");
+		free(name);
+	}
+	return names;
+}
+
+void Spy::start_and_hold_at(const char *syscall, std::function<int()> next)
+{
+	supervisor->hold_at = seccomp_syscall_resolve_name(syscall);
+	start(std::move(next));
+	ASSERT_TRUE(eventually([this] { return supervisor->holding.load(); })) << "no call of " << syscall;
+}
+
+void Spy::release()
+{
+	supervisor->hold_at = -1;
+}
+
+void in_parallel(int count, const std::function<void(int)> &body)
+{
+	std::latch ready(count);
+	std::vector<std::jthread> threads;
+	threads.reserve(count);
+	for (int i = 0; i < count; i++)
+		threads.emplace_back([&, i] {
+			ready.arrive_and_wait();
+			EXPECT_NO_THROW(body(i));
+		});
+}
+
+std::jthread repeat_in_background(std::function<void()> body)
+{
+	return std::jthread([body = std::move(body)](const std::stop_token &stop) {
+		while (!stop.stop_requested())
+			ASSERT_NO_THROW(body());
+	});
+}
