@@ -1,1 +1,90 @@
-xpfo_dep = declare_dependency(include_directories: public_include, dependencies: threads)
+# Each is flush/NAME.c. A policy's place here is its enum xpfo_policy, so add new ones at the end.
+policies = [
+  'batched',
+  'strict',
+  'deferred',
+  'broadcast',
+  'unsafe_none',
+]
+
+# Includes point down this list only.
+xpfo_sources = files(
+  'heap/block.c',
+  'heap/cache.c',
+  'heap/heap.c',
+  'heap/slab.c',
+  'heap/span.c',
+
+  'tenant/area.c',
+  'tenant/census.c',
+  'tenant/copy.c',
+  'tenant/fault.c',
+  'tenant/features.c',
+  'tenant/gate.c',
+  'tenant/handoff.c',
+  'tenant/heat.c',
+  'tenant/hold.c',
+  'tenant/huge.c',
+  'tenant/keeper.c',
+  'tenant/kmap.c',
+  'tenant/pages.c',
+  'tenant/pool.c',
+  'tenant/protect.c',
+  'tenant/tenant.c',
+  'tenant/thread.c',
+  'tenant/view.c',
+
+  'flush/flush.c',
+
+  'frame/directory.c',
+  'frame/frames.c',
+  'frame/grace.c',
+  'frame/loose.c',
+
+  'os/chores.c',
+  'os/file.c',
+  'os/keys.c',
+  'os/map.c',
+  'os/numa.c',
+  'os/process.c',
+  'os/signal.c',
+  'os/spare.c',
+  'os/thread.c',
+  'os/uffd.c',
+
+  'util/error.c',
+  'util/line.c',
+  'util/ranges.c',
+  'util/runs.c',
+  'util/sized.c',
+)
+
+policy_list = ''
+foreach policy : policies
+  xpfo_sources += files('flush' / policy + '.c')
+  policy_list += 'POLICY(@0@)'.format(policy)
+endforeach
+
+private_include = include_directories('.')
+
+# Tests that need the library's insides link this.
+xpfo_objects = static_library('xpfo-objects', xpfo_sources,
+  c_args: ['-DPOLICIES=' + policy_list, '-fno-plt', '-fno-semantic-interposition'],
+  include_directories: [public_include, private_include],
+  dependencies: [threads, liburing, libnuma],
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+
+# Thread-exit and fork handlers point into the library, so it is never unloaded.
+libxpfo = shared_library('xpfo',
+  link_whole: xpfo_objects,
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'xpfo.sym', '-Wl,-z,nodelete',
+    '-Wl,-Bsymbolic-functions'],
+  link_depends: 'xpfo.sym',
+  dependencies: [threads, liburing, libnuma],
+  version: meson.project_version(),
+  install: true,
+)
+
+xpfo_dep = declare_dependency(include_directories: public_include, link_with: libxpfo, dependencies: threads)

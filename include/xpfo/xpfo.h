@@ -103,14 +103,14 @@ struct xpfo_pool_opts {
 	enum xpfo_policy policy;
 	enum xpfo_isolation isolation;
 	unsigned long long deadline_ns; /* longest exposure under XPFO_POLICY_DEFERRED; default 10 ms */
-	size_t max_bytes; /* cap on all that the pool holds, cached frames and padding included; default none */
-	size_t hot_bytes; /* budget for huge-page padding; default 128 MiB plus a quarter of what the pool holds */
-	size_t ceiling_bytes;        /* XPFO_POLICY_DEFERRED drains a queue that covers this much; default 1 MiB */
+	size_t max_bytes;     /* cap on all that the pool holds, cached frames and padding included; default none */
+	size_t hot_bytes;     /* budget for huge-page padding; default 128 MiB plus a quarter of what the pool holds */
+	size_t ceiling_bytes; /* XPFO_POLICY_DEFERRED drains a queue that covers this much; default 1 MiB */
 	unsigned long long slice_ns; /* how long newcomers may pass the first thread in line; default 0.5 ms */
-	unsigned hot_tenants;        /* the most tenants with mappings of their own; default 8,192 */
+	unsigned hot_tenants;        /* tenants and given ranges with mappings of their own; default 8,192 */
 	unsigned broadcast_cpus;     /* active CPUs from which XPFO_POLICY_BROADCAST combines; default 4 */
-	unsigned max_keys;           /* protection keys that the process's first pool takes; default all that are left */
-	unsigned disabled_features;  /* 1 << feature, for each enum xpfo_feature not to use */
+	unsigned max_keys;          /* protection keys that the process's first pool takes; default all that are left */
+	unsigned disabled_features; /* 1 << feature, for each enum xpfo_feature not to use */
 };
 
 /* A pool's memory now, and its events since it was created, those of destroyed tenants included. */
@@ -270,8 +270,8 @@ XPFO_API int xpfo_tenant_set_cap(struct xpfo_tenant *tenant, size_t max_bytes);
 XPFO_API XPFO_MUST_USE int xpfo_tenant_get_stats(struct xpfo_tenant *tenant, struct xpfo_tenant_stats *stats);
 
 /*
- * Returns the tenant's free pages to the system now; otherwise a background thread does so within two seconds. A hot
- * tenant returns only whole huge pages. Returns 0.
+ * Returns the tenant's free pages to the system now. Otherwise a background thread returns all but 64 KiB of them, once
+ * they have gone unused for about half a second. A hot tenant returns only whole huge pages. Returns 0.
  */
 XPFO_API int xpfo_tenant_trim(struct xpfo_tenant *tenant);
 
@@ -391,7 +391,8 @@ XPFO_API int xpfo_pages_free(struct xpfo_tenant *tenant, void *addr, size_t len)
 /*
  * Zeroes pages and returns their memory to the system. They stay the tenant's and count towards its cap.
  *
- * Returns 0; -EINVAL as xpfo_pages_free() does; or -EFAULT if one of them is write-protected.
+ * Returns 0; -EINVAL as xpfo_pages_free() does; -EFAULT if one of them is write-protected; or -EBUSY if one was
+ * registered for I/O through libxpfo.
  */
 XPFO_API XPFO_MUST_USE int xpfo_pages_discard(struct xpfo_tenant *tenant, void *addr, size_t len);
 

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/* What the layers above do to the host view. They never ask which policy is in force. */
+#pragma once
+
+#include "flush/policy.h"
+#include "frame/frames.h"
+
+/* NULL past the last. */
+const struct flush_policy *flush_policy(enum xpfo_policy policy);
+
+enum host_view flush_host_view(const struct flush *flush);
+
+MUST_USE int flush_start(struct flush *flush);
+void flush_stop(struct flush *flush);
+
+/* In a child of fork. */
+void flush_forget(void);
+
+/* Free frames go to a tenant. */
+MUST_USE int flush_admit(struct flush *flush, struct frame_run run);
+
+/* The host's frames go to a tenant. */
+MUST_USE int flush_revoke(struct flush *flush, struct frame_run run);
+
+/* Comes before any other change to the host view of a tenant's frames, which a late revocation would undo. */
+void flush_settle(struct flush *flush, const char *host, size_t len);
+
+/* Opens a tenant's frames in the host view. On failure, part may be open: flush_hide() it. */
+MUST_USE int flush_show(struct flush *flush, char *host, size_t len, int key);
+
+/* Closes them again at once. */
+void flush_hide(struct flush *flush, char *host, size_t len, int key);
+
+/* Makes a tenant's wiped frames free frames again; on failure they stay revoked. */
+MUST_USE int flush_restore(struct flush *flush, struct frame_run run);
+
+static inline void flush_context_switch(void)
+{
+	void (*pending)(void) = flush_at_switch;
+
+	if (unlikely(pending)) {
+		flush_at_switch = NULL;
+		pending();
+	}
+}

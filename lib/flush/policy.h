@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A flush policy decides when frames that go to a tenant leave the host view. Each is one file that defines
+ * policy_NAME, and one word in lib/meson.build. docs/policies.md shows how to add one.
+ */
+#pragma once
+
+#include <sys/uio.h>
+#include <xpfo/xpfo.h>
+
+#include "util/base.h"
+
+/* A pool's side of its policy. */
+struct flush {
+	const struct flush_policy *policy;
+	const struct xpfo_pool_opts *opts; /* with the defaults filled in */
+	void *state;                       /* the policy's own */
+	bool has_vector;                   /* process_madvise may be used */
+	bool has_barrier;                  /* membarrier may be used */
+	atomic_ullong revocations;
+};
+
+/*
+ * Ranges are whole pages of the host view. The hooks run in any number of threads at once, under the lock of the
+ * tenant that the frames go to. A hook that fails must leave its range open. Those marked optional may be NULL.
+ */
+struct flush_policy {
+	const char *name;
+	enum xpfo_exposure exposure;
+
+	/* Free frames are closed from the start and stay so, instead of being opened again when they are freed. */
+	bool revokes_ahead;
+
+	/* A tenant keeps freed pages for a while, instead of wiping and restoring each at once. */
+	bool caches;
+
+	/* The pool probes for membarrier and process_madvise, and fills in has_barrier and has_vector. */
+	bool combines;
+
+	/* Optional: free frames, which hold zeros, go to a tenant. */
+	int (*admit)(struct flush *flush, char *host, size_t len);
+
+	/* Open frames with contents go to a tenant. A policy that has none never closes the host view at all. */
+	int (*revoke)(struct flush *flush, char *host, size_t len);
+
+	/* Optional: returns once no revocation that overlaps the range is pending. */
+	void (*settle)(const char *host, size_t len);
+
+	/* Optional: a pool is created or destroyed. */
+	int (*start)(struct flush *flush);
+	void (*stop)(struct flush *flush);
+
+	/* Optional: in a child of fork, drop all state that is not a pool's. */
+	void (*forget)(void);
+};
+
+/* A policy sets this to be called, once, at the thread's next enter or leave. */
+extern THREAD_LOCAL void (*flush_at_switch)(void);
+
+/* Building blocks. */
+
+/* Closes the range now, with a shootdown if any page of it is present. */
+MUST_USE int flush_revoke_now(struct flush *flush, char *host, size_t len);
+
+/* Zeroes the frames through the host view, as the kernel does, and passes them to the policy's revoke. */
+MUST_USE int flush_zero_and_revoke(struct flush *flush, char *host, size_t len);
+
+/*
+ * Sorts and merges ranges, and returns how many are left. If that is several, it also takes their pages out of the
+ * page tables in as few flushes as it can, so that closing them one by one needs no more.
+ */
+size_t flush_combine(struct flush *flush, struct iovec *ranges, size_t n);

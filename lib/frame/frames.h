@@ -1,0 +1,158 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A pool's frames, and who owns each.
+ *
+ * A segment is one memory file, cut into slots. An extent is a row of slots that is home to one tenant or serves the
+ * host's allocations. A frame has the same offset in the host view and in the tenant view, whoever owns it, so giving
+ * or taking it only changes a record: it becomes loose, and its extent's table names the owner.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "os/file.h"
+#include "os/map.h"
+#include "util/runs.h"
+
+struct xpfo_tenant;
+
+/* Large enough that most tenants are one range; small enough that 100,000 share page directories. */
+#define SLOT_SIZE (32 * MIB)
+
+/* Owners of a loose frame, besides tenants. */
+#define OWNER_HOME ((struct xpfo_tenant *)0) /* not loose: the extent's tenant has it, or it is free */
+#define OWNER_HOST ((struct xpfo_tenant *)1)
+#define OWNER_NOBODY ((struct xpfo_tenant *)2)   /* being freed, or not safe to reuse before the whole extent is */
+#define OWNER_RETURNED ((struct xpfo_tenant *)3) /* freed, and waiting for the extent's tenant to collect it */
+
+static inline bool is_tenant(const struct xpfo_tenant *owner)
+{
+	return (uintptr_t)owner > (uintptr_t)OWNER_RETURNED;
+}
+
+struct loose {
+	size_t pages;
+	size_t out;                      /* frames that the host or a tenant holds, or that are being freed */
+	size_t returned_lo, returned_hi; /* bounds of the OWNER_RETURNED frames */
+	struct runs runs;                /* in a host extent: what is not free */
+	struct list link;                /* in a host extent: in frames->host_extents */
+	struct extent *extent;
+	uint8_t *flags; /* for the tenant that owns the frame, under its lock */
+	_Atomic(struct xpfo_tenant *) owner[];
+};
+
+/* Every slot has one of these, and the first slot's describes the extent. The atomics are read with no lock. */
+struct extent {
+	_Atomic(struct extent *) head;        /* of the extent that this slot is in, or NULL */
+	_Atomic(struct xpfo_tenant *) tenant; /* NULL in a host extent, and once the tenant is gone */
+	_Atomic(struct loose *) loose;        /* NULL until a frame has been loose */
+	struct segment *segment;
+	size_t offset; /* in the segment */
+	uint32_t slots;
+	bool for_host;
+	bool placed;             /* it has a NUMA policy */
+	atomic_bool has_returns; /* some frame may be OWNER_RETURNED */
+};
+
+struct segment {
+	struct os_file file;
+	struct frames *frames;
+	struct list link;
+	struct runs runs; /* slots in use */
+	size_t slots, slots_used;
+	struct extent extents[];
+};
+
+/* What the host view is like outside host extents. */
+enum host_view {
+	HOST_VIEW_CLOSED,    /* from the start, free frames too */
+	HOST_VIEW_FREE_OPEN, /* free frames are open, and tenants' are closed */
+	HOST_VIEW_OPEN,      /* always */
+};
+
+struct frames {
+	pthread_mutex_t lock; /* guards the segments and loose tables; taken after a tenant's lock */
+	struct list segments, host_extents;
+	size_t slots;          /* in all segments */
+	size_t host_pages;     /* owned by the host */
+	size_t max_pages;      /* the pool's cap */
+	atomic_size_t charged; /* host pages, tenants' pages and their cached pages; at most max_pages */
+	enum host_view host_view;
+};
+
+/* A run of frames within one extent. */
+struct frame_run {
+	struct extent *extent;
+	size_t first, n;
+};
+
+/* The last huge page is never used, so that ranges of different extents never touch and never merge. */
+static inline size_t extent_pages(const struct extent *extent)
+{
+	return (extent->slots * SLOT_SIZE - OS_HUGE_SIZE) >> page_shift;
+}
+
+static inline size_t slots_for(size_t pages)
+{
+	return round_up((pages << page_shift) + OS_HUGE_SIZE, SLOT_SIZE) / SLOT_SIZE;
+}
+
+static inline const struct os_file *run_file(struct frame_run run)
+{
+	return &run.extent->segment->file;
+}
+
+static inline size_t run_offset(struct frame_run run)
+{
+	return run.extent->offset + (run.first << page_shift);
+}
+
+static inline size_t run_len(struct frame_run run)
+{
+	return run.n << page_shift;
+}
+
+static inline char *run_host(struct frame_run run)
+{
+	return run_file(run)->host + run_offset(run);
+}
+
+static inline char *run_view(struct frame_run run)
+{
+	return run_file(run)->view + run_offset(run);
+}
+
+static inline void run_punch(struct frame_run run)
+{
+	os_file_punch(run_file(run), run_offset(run), run_len(run));
+}
+
+static inline struct frame_run run_part(struct frame_run run, size_t skip, size_t n)
+{
+	return (struct frame_run){run.extent, run.first + skip, n};
+}
+
+/* Punches the frames, and returns whether they are then holes, beyond the reach of any I/O in flight. */
+bool run_cut_off(struct frame_run run);
+
+void frames_init(struct frames *frames, size_t max_bytes, enum host_view host_view);
+
+/* Every tenant is gone. */
+void frames_destroy(struct frames *frames);
+
+/* Counts pages against the pool's cap; false if they do not fit. */
+MUST_USE bool frames_charge(struct frames *frames, size_t pages);
+void frames_uncharge(struct frames *frames, size_t pages);
+
+/* An extent of wanted slots, or of no fewer than needed where space is short. Called with frames->lock. */
+MUST_USE int extent_create_locked(struct frames *frames, size_t needed, size_t wanted, struct extent **out);
+
+/* The same for a tenant, on a node or OS_ANY_NODE. Its frames are zero and closed in the tenant view. */
+MUST_USE int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t needed, size_t wanted, int node,
+                           struct extent **out);
+
+/* The tenant has closed its view and is gone. The extent lives on while any frame taken from it does. */
+void extent_abandon(struct extent *extent);
+
+/* Wipes an extent that nobody uses, and makes its slots as new. */
+void extent_destroy(struct extent *extent);

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* Frames that the host owns, or a tenant owns away from home. These calls take frames->lock. */
+#pragma once
+
+#include "frame/frames.h"
+
+/* n zeroed frames for the host, open in the host view. The caller has charged them. */
+MUST_USE int loose_alloc(struct frames *frames, size_t n, struct frame_run *out);
+
+/*
+ * Moves n frames, from an address in the host view, from the host to owner; -EINVAL unless the host owns them all.
+ * They still count as out, so loose_assign() can always undo this.
+ */
+MUST_USE int loose_claim(struct frames *frames, const void *host, size_t n, struct xpfo_tenant *owner,
+                         struct frame_run *out);
+
+/* Gives an extent its table, so that loose_assign() cannot fail. */
+MUST_USE int loose_prepare(struct extent *extent);
+
+/* Records a new owner: the host, a tenant or OWNER_HOME. */
+void loose_assign(struct frame_run run, struct xpfo_tenant *owner);
+
+/* Whether the extent's free frames are open in the host view. */
+static inline bool rests_open(const struct extent *extent)
+{
+	return extent->for_host || extent->segment->frames->host_view != HOST_VIEW_CLOSED;
+}
+
+/* Wipes and frees frames that no tenant view has open and, unless they rest open, no host view either. */
+void loose_free(struct frame_run run, bool open_in_host);
+
+/* Finds the lowest run of OWNER_RETURNED frames. They stay so until they are assigned. */
+bool loose_find_returned(struct extent *extent, struct frame_run *out);

@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: MIT */
+/* Blocks of any size: small ones come from slabs, and a large one is a span. */
+#include "heap/slab.h"
+
+static size_t pages_for(size_t size)
+{
+	return max(1, (size >> page_shift) + ((size & (PAGE_BYTES - 1)) != 0));
+}
+
+static size_t large_size(const struct span *span)
+{
+	return (size_t)span->pages << page_shift;
+}
+
+static int large_alloc(struct cache *cache, size_t size, size_t alignment, bool zeroed, void **out)
+{
+	struct page_request request = {
+		.n = pages_for(size), .alignment = alignment, .kind = PAGE_HEAP, .zeroed = zeroed};
+	struct span *span;
+	int err = span_create(cache->heap, request, false, &span);
+
+	if (err)
+		return err;
+	cache_count(cache, large_size(span));
+	*out = span->base;
+	return 0;
+}
+
+int block_alloc(struct cache *cache, size_t size, size_t alignment, bool zeroed, void **out)
+{
+	if (size > SMALL_MAX || alignment > min(PAGE_BYTES, SMALL_MAX))
+		return large_alloc(cache, size, alignment, zeroed, out);
+
+	/* Slabs start on a page, so blocks are aligned as their size is. */
+	unsigned bin = class_of(max(size, alignment));
+
+	while (class_size(bin) & (alignment - 1))
+		bin++;
+
+	int err = slab_alloc(cache, bin, out);
+
+	if (!err && zeroed)
+		memset(*out, 0, size);
+	return err;
+}
+
+/* The map has no span for ptr. */
+static complaint diagnose(struct xpfo_tenant *tenant, const void *ptr)
+{
+	uint8_t flags = pages_flags_at(tenant, ptr);
+
+	if (flags & PAGE_HEAP)
+		return INTERIOR_POINTER;
+	if (flags & PAGE_RAW)
+		return "not a heap block, but pages from xpfo_pages_alloc or xpfo_give";
+	return "double free, or wild pointer to unallocated pages";
+}
+
+complaint block_find(struct cache *cache, const void *ptr, struct span **out, size_t *size)
+{
+	struct span *span = *out = span_find(cache, ptr);
+	size_t index;
+
+	if (!span)
+		return diagnose(cache->heap->tenant, ptr);
+	if (!span->size) {
+		*size = large_size(span);
+		return ptr == span->base ? NULL : INTERIOR_POINTER;
+	}
+	if (!slab_index(span, ptr, &index))
+		return INTERIOR_POINTER;
+	*size = span->size;
+	return slab_is_live(span, index) ? NULL : DOUBLE_FREE;
+}
+
+complaint block_free(struct cache *cache, struct span *span, void *ptr)
+{
+	struct heap *heap = cache->heap;
+	size_t index;
+
+	if (slab_index(span, ptr, &index))
+		return slab_free(cache, span, index);
+	pthread_mutex_lock(&heap->lock);
+
+	bool live = span->base == ptr && !span->size;
+
+	if (live) {
+		cache_count(cache, -large_size(span));
+		span_destroy(heap, span);
+	}
+	pthread_mutex_unlock(&heap->lock);
+	return live ? NULL : DOUBLE_FREE;
+}
+
+bool block_resize(struct cache *cache, struct span *span, size_t size)
+{
+	struct xpfo_tenant *tenant = cache->heap->tenant;
+
+	/* Moving is not worth it to save less than half. */
+	if (span->size)
+		return size <= span->size && (size > span->size / 2 || span->bin == 0);
+	if (size <= SMALL_MAX / 2)
+		return false;
+
+	size_t pages = pages_for(size), had = span->pages;
+
+	if (pages > had && !pages_get_at(tenant, span->base + large_size(span), pages - had))
+		return false;
+	if (pages < had) {
+		char *tail = span->base + (pages << page_shift);
+
+		if (tenant->flags & XPFO_TENANT_WIPE && pages_wipe(tenant, tail, (had - pages) << page_shift))
+			return false;
+		pages_put(tenant, tail, had - pages);
+	}
+	span->pages = pages;
+	cache_count(cache, (pages - had) << page_shift);
+	return true;
+}

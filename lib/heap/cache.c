@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: MIT */
+/* A heap's life, and the caches that threads attach to it. */
+#include <stdlib.h>
+
+#include "heap/slab.h"
+#include "tenant/thread.h"
+
+static struct heap *heap_from(struct tenant_heap *hooks)
+{
+	return container_of(hooks, struct heap, hooks);
+}
+
+static size_t live_bytes(struct tenant_heap *hooks)
+{
+	struct heap *heap = heap_from(hooks);
+	size_t bytes = 0;
+
+	pthread_mutex_lock(&heap->lock);
+	for (struct cache *cache = heap->caches; cache; cache = cache->next)
+		bytes += load_relaxed(&cache->bytes);
+	pthread_mutex_unlock(&heap->lock);
+	/* Reading while threads run can see a free and miss its allocation. */
+	return (ptrdiff_t)bytes < 0 ? 0 : bytes;
+}
+
+void cache_trim(struct cache *cache)
+{
+	pthread_mutex_lock(&cache->heap->lock);
+	slabs_trim(cache);
+	pthread_mutex_unlock(&cache->heap->lock);
+}
+
+static void trim(struct tenant_heap *hooks)
+{
+	struct heap *heap = heap_from(hooks);
+
+	pthread_mutex_lock(&heap->lock);
+	for (struct cache *cache = heap->caches; cache; cache = cache->next)
+		if (!cache->attached || cache == self.cache)
+			slabs_trim(cache);
+	pthread_mutex_unlock(&heap->lock);
+}
+
+static void detach(struct tenant_heap *hooks)
+{
+	(void)hooks;
+	cache_detach(self.cache);
+	self.cache = self.fast = NULL;
+}
+
+static void destroy(struct tenant_heap *hooks)
+{
+	struct heap *heap = heap_from(hooks);
+
+	spans_free_all(heap);
+	for (struct cache *cache = heap->caches, *next; cache; cache = next) {
+		next = cache->next;
+		free(cache);
+	}
+	free(heap);
+}
+
+static struct heap *heap_of(struct xpfo_tenant *tenant)
+{
+	static const struct tenant_heap_ops ops = {live_bytes, trim, detach, destroy};
+	struct tenant_heap *hooks = load_acquire(&tenant->heap);
+
+	if (likely(hooks))
+		return heap_from(hooks);
+
+	struct heap *heap = malloc(sizeof(*heap));
+
+	if (!heap)
+		return NULL;
+	*heap = (struct heap){.hooks.ops = &ops, .tenant = tenant, .lock = PTHREAD_MUTEX_INITIALIZER};
+	if (atomic_compare_exchange_strong(&tenant->heap, &hooks, &heap->hooks))
+		return heap;
+	free(heap);
+	return heap_from(hooks);
+}
+
+int cache_attach(struct xpfo_tenant *tenant, struct cache **out)
+{
+	struct heap *heap = heap_of(tenant);
+
+	if (!heap)
+		return fail_no_memory();
+	pthread_mutex_lock(&heap->lock);
+
+	struct cache *cache = heap->idle;
+
+	if (cache) {
+		heap->idle = cache->next_idle;
+	} else if ((cache = calloc(1, sizeof(*cache)))) {
+		cache->heap = heap;
+		cache->next = heap->caches;
+		heap->caches = cache;
+	}
+	if (cache) {
+		cache->attached = true;
+		heap->attached++;
+	}
+	pthread_mutex_unlock(&heap->lock);
+	*out = cache;
+	return cache ? 0 : fail_no_memory();
+}
+
+void cache_detach(struct cache *cache)
+{
+	struct heap *heap = cache->heap;
+
+	pthread_mutex_lock(&heap->lock);
+	slabs_collect(cache);
+	cache->attached = false;
+	cache->next_idle = heap->idle;
+	heap->idle = cache;
+	if (!--heap->attached)
+		spans_tidy(heap);
+	pthread_mutex_unlock(&heap->lock);
+}

@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A tenant's heap. All its records live in ordinary memory, so no overflow in a tenant can corrupt them and none of
+ * them needs the tenant open.
+ *
+ * A span is a run of pages: one large block, or a slab of small ones with a bit each. A thread inside the tenant
+ * attaches a cache, and allocates and frees in that cache's slabs with no lock and no atomic operation. A full slab
+ * belongs to no cache, and goes to whoever first frees into it.
+ */
+#pragma once
+
+#include "heap/classes.h"
+#include "tenant/pages.h"
+
+struct span {
+	_Atomic(struct cache *) owner; /* NULL while the slab is full; NOT_A_SLAB in a large or unused span */
+	char *base;
+	uint32_t size;    /* of a block; 0 in a large span */
+	uint32_t inverse; /* 2^32 / size, rounded up */
+	uint32_t pages;
+	uint16_t count, used; /* blocks; those freed by other threads count as used until they are merged */
+	uint16_t cursor;      /* the word to allocate from */
+	uint8_t bin;
+	bool queued;              /* on some cache's pending list; under the heap's lock */
+	struct span *next, *prev; /* the ring of its bin; next also links unused spans */
+	struct span *next_pending;
+	struct {
+		_Atomic uint64_t free;   /* only the owner writes it */
+		_Atomic uint64_t remote; /* freed by other threads; not 0 only while the slab is queued */
+	} words[];
+};
+
+#define NOT_A_SLAB ((struct cache *)1)
+
+/* From a page of one extent to its span: every page of a slab, and the first of a large block. */
+struct map {
+	char *base;
+	size_t pages;
+	struct map *older; /* outgrown, but some cache may still be reading it */
+	_Atomic(struct span *) spans[];
+};
+
+struct zone {
+	struct zone *next;
+	struct range range;
+	_Atomic(struct map *) map;
+};
+
+struct cache {
+	/* The map that served the last lookup. A stale one does no harm, as the span's own fields are checked. */
+	char *base;
+	size_t pages;
+	_Atomic(struct span *) *spans;
+
+	atomic_size_t bytes; /* allocated less freed by its threads, which may wrap; they alone write it */
+	struct heap *heap;
+	struct cache *next, *next_idle;
+	_Atomic(struct span *) pending; /* its slabs with remote frees; changes under the heap's lock */
+	bool attached;                  /* if not, whoever holds the heap's lock acts as its owner */
+	struct span *bins[CLASS_COUNT]; /* rings of slabs; allocation is from the first, and only it may be empty */
+};
+
+struct heap {
+	struct tenant_heap hooks;
+	struct xpfo_tenant *tenant;
+	_Atomic(struct zone *) zones; /* newest first */
+
+	pthread_mutex_t lock; /* guards the rest, and changes of the maps */
+	struct cache *caches, *idle;
+	unsigned attached;
+	struct span *unused; /* reused and not freed while any cache is attached, so a stale pointer finds a span */
+	size_t unused_count;
+	bool outgrown;               /* some map has an older one */
+	uint8_t growth[CLASS_COUNT]; /* slabs made so far: each is twice the last, up to a limit */
+};
+
+/* Why a pointer cannot be freed: a sentence, or NULL. */
+typedef const char *complaint;
+
+#define DOUBLE_FREE "double free, or use of a freed block"
+#define INTERIOR_POINTER "interior pointer, not the start of a block"
+
+static inline void cache_count(struct cache *cache, size_t change)
+{
+	store_relaxed(&cache->bytes, load_relaxed(&cache->bytes) + change);
+}
+
+/* cache.c */
+
+/* Takes an idle cache of the tenant's heap, making either if need be. */
+MUST_USE int cache_attach(struct xpfo_tenant *tenant, struct cache **out);
+void cache_detach(struct cache *cache);
+
+/* Gives up the empty slabs of the caller's cache. */
+void cache_trim(struct cache *cache);
+
+/* span.c */
+
+/* A span on new pages, in the map and with base and pages set. A slab has all its pages mapped. */
+MUST_USE int span_create(struct heap *heap, struct page_request request, bool slab, struct span **out);
+
+/* Called with the heap's lock. */
+void span_destroy(struct heap *heap, struct span *span);
+
+/* The span that the map has for ptr, or NULL. */
+struct span *span_find(struct cache *cache, const void *ptr);
+
+/* Frees the records that only an attached cache could have been reading. Called with the heap's lock. */
+void spans_tidy(struct heap *heap);
+void spans_free_all(struct heap *heap);
+
+/* block.c: blocks of any size, for a cache that the caller has attached. */
+
+MUST_USE int block_alloc(struct cache *cache, size_t size, size_t alignment, bool zeroed, void **out);
+
+/* Checks that ptr is a live block, and gives its span and usable size. */
+complaint block_find(struct cache *cache, const void *ptr, struct span **span, size_t *size);
+
+/* Frees a block that block_find() accepted. It still complains if another thread has freed it since. */
+complaint block_free(struct cache *cache, struct span *span, void *ptr);
+
+/* Tries to make such a block suit size without moving it. Bytes that it loses are wiped if the tenant wants that. */
+bool block_resize(struct cache *cache, struct span *span, size_t size);

@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT */
+/* Small blocks. The inline functions are the fast paths of xpfo_malloc() and xpfo_free(). */
+#pragma once
+
+#include "heap/heap.h"
+
+/* A slab has as many bits as one page has blocks of the smallest class. */
+#define SLAB_WORDS (PAGE_BYTES / MIN_ALIGNMENT / 64)
+
+/* Takes a block from the word under the slab's cursor; NULL if that has none. */
+static inline void *slab_take(struct cache *cache, struct span *slab)
+{
+	size_t word = slab->cursor;
+	uint64_t free = load_relaxed(&slab->words[word].free);
+
+	if (unlikely(!free))
+		return NULL;
+	store_relaxed(&slab->words[word].free, free & (free - 1));
+	slab->used++;
+	cache_count(cache, slab->size);
+
+	char *block = slab->base + (word * 64 + __builtin_ctzll(free)) * slab->size;
+
+	if (!block)
+		__builtin_unreachable();
+	return block;
+}
+
+/* Gives the number of the block at ptr; false if no block of the slab starts there. */
+static inline bool slab_index(const struct span *slab, const void *ptr, size_t *index)
+{
+	size_t offset = offset_from(slab->base, ptr);
+
+	*index = offset * slab->inverse >> 32;
+	return likely(*index < slab->count) && likely(*index * slab->size == offset);
+}
+
+static inline bool slab_is_live(const struct span *slab, size_t index)
+{
+	/* In this order: a merge sets free before it clears remote, so a freed block shows in one or the other. */
+	uint64_t remote = load_acquire(&slab->words[index / 64].remote);
+
+	return !((remote | load_relaxed(&slab->words[index / 64].free)) >> index % 64 & 1);
+}
+
+/* Gives up an empty slab of the caller's cache. */
+void slab_retire(struct cache *cache, struct span *slab);
+
+/* Frees a live block in a slab of the caller's cache. */
+static inline void slab_put(struct cache *cache, struct span *slab, size_t index)
+{
+	_Atomic uint64_t *free = &slab->words[index / 64].free;
+
+	store_relaxed(free, load_relaxed(free) | 1ULL << index % 64);
+	cache_count(cache, -(size_t)slab->size);
+	if (unlikely((--slab->used == 0) & (slab != cache->bins[slab->bin])))
+		slab_retire(cache, slab);
+}
+
+MUST_USE int slab_alloc(struct cache *cache, unsigned bin, void **out);
+
+/* Frees a live block in any slab. */
+complaint slab_free(struct cache *cache, struct span *slab, size_t index);
+
+/* These two are called with the heap's lock, for the caller's cache or an idle one. */
+
+/* Takes in what other threads have freed. */
+void slabs_collect(struct cache *cache);
+
+/* Gives up the empty slabs. */
+void slabs_trim(struct cache *cache);

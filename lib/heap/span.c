@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: MIT */
+/* Spans, and the maps that find them by address. */
+#include <stdlib.h>
+
+#include "heap/slab.h"
+
+/* Enough for a request's worth of slabs to come and go without malloc. */
+#define UNUSED_KEPT 8
+
+static struct zone *zone_of(struct heap *heap, const void *ptr)
+{
+	struct zone *zone = load_acquire(&heap->zones);
+
+	while (zone && offset_from(zone->range.start, ptr) >= zone->range.len)
+		zone = zone->next;
+	return zone;
+}
+
+struct span *span_find(struct cache *cache, const void *ptr)
+{
+	struct zone *zone = zone_of(cache->heap, ptr);
+	struct map *map = zone ? load_acquire(&zone->map) : NULL;
+
+	if (!map)
+		return NULL;
+	cache->base = map->base;
+	cache->pages = map->pages;
+	cache->spans = map->spans;
+
+	size_t page = offset_from(map->base, ptr) >> page_shift;
+
+	return page < map->pages ? load_acquire(&map->spans[page]) : NULL;
+}
+
+static struct zone *add_zone(struct heap *heap, struct range range)
+{
+	struct zone *zone = calloc(1, sizeof(*zone));
+
+	if (zone) {
+		zone->next = load_relaxed(&heap->zones);
+		zone->range = range;
+		store_release(&heap->zones, zone);
+	}
+	return zone;
+}
+
+/* Makes the map of a grant's extent reach n pages from the grant's start. */
+static bool grow_map(struct heap *heap, struct page_grant grant, size_t n)
+{
+	struct zone *zone = zone_of(heap, grant.addr);
+
+	if (!zone && !(zone = add_zone(heap, grant.area)))
+		return false;
+
+	struct map *old = load_relaxed(&zone->map);
+	size_t end = (offset_from(grant.area.start, grant.addr) >> page_shift) + n, had = old ? old->pages : 0;
+
+	if (end <= had)
+		return true;
+
+	size_t pages = min(max(end + 3, 2 * had), grant.area.len >> page_shift);
+	struct map *map = calloc(1, sizeof(*map) + pages * sizeof(map->spans[0]));
+
+	if (!map)
+		return false;
+	*map = (struct map){.base = grant.area.start, .pages = pages, .older = old};
+	for (size_t i = 0; i < had; i++)
+		atomic_init(&map->spans[i], load_relaxed(&old->spans[i]));
+	heap->outgrown |= old != NULL;
+	store_release(&zone->map, map);
+	return true;
+}
+
+static void set_map(struct heap *heap, const struct span *span, size_t n, struct span *to)
+{
+	struct map *map = load_relaxed(&zone_of(heap, span->base)->map);
+	size_t first = offset_from(map->base, span->base) >> page_shift;
+
+	for (size_t i = 0; i < n; i++)
+		store_release(&map->spans[first + i], to);
+}
+
+static struct span *unused_span(struct heap *heap)
+{
+	struct span *span = heap->unused;
+
+	if (span) {
+		heap->unused = span->next;
+		heap->unused_count--;
+	} else if ((span = calloc(1, sizeof(*span) + SLAB_WORDS * sizeof(span->words[0])))) {
+		atomic_init(&span->owner, NOT_A_SLAB);
+	}
+	return span;
+}
+
+int span_create(struct heap *heap, struct page_request request, bool slab, struct span **out)
+{
+	struct page_grant grant;
+	size_t mapped = slab ? request.n : 1;
+	int err = pages_get(heap->tenant, request, &grant);
+
+	if (err)
+		return err;
+	pthread_mutex_lock(&heap->lock);
+
+	struct span *span = grow_map(heap, grant, mapped) ? unused_span(heap) : NULL;
+
+	if (span) {
+		span->base = grant.addr;
+		span->pages = request.n;
+		set_map(heap, span, mapped, span);
+	}
+	pthread_mutex_unlock(&heap->lock);
+	if (!span) {
+		pages_put(heap->tenant, grant.addr, request.n);
+		return fail_no_memory();
+	}
+	*out = span;
+	return 0;
+}
+
+void span_destroy(struct heap *heap, struct span *span)
+{
+	set_map(heap, span, span->size ? span->pages : 1, NULL);
+	pages_put(heap->tenant, span->base, span->pages);
+	store_relaxed(&span->owner, NOT_A_SLAB);
+	span->base = NULL;
+	span->size = span->count = 0;
+	span->next = heap->unused;
+	heap->unused = span;
+	heap->unused_count++;
+}
+
+static void free_maps(struct map *map)
+{
+	for (struct map *older; map; map = older) {
+		older = map->older;
+		free(map);
+	}
+}
+
+static void free_unused(struct heap *heap, size_t kept)
+{
+	while (heap->unused_count > kept)
+		free(unused_span(heap));
+}
+
+void spans_tidy(struct heap *heap)
+{
+	free_unused(heap, UNUSED_KEPT);
+	if (likely(!heap->outgrown))
+		return;
+	for (struct zone *zone = heap->zones; zone; zone = zone->next) {
+		struct map *map = zone->map;
+
+		if (map) {
+			free_maps(map->older);
+			map->older = NULL;
+		}
+	}
+	for (struct cache *cache = heap->caches; cache; cache = cache->next)
+		cache->pages = 0;
+	heap->outgrown = false;
+}
+
+void spans_free_all(struct heap *heap)
+{
+	free_unused(heap, 0);
+	for (struct zone *zone = heap->zones, *next; zone; zone = next) {
+		struct map *map = zone->map;
+
+		for (size_t i = 0; map && i < map->pages;) {
+			struct span *span = load_relaxed(&map->spans[i]);
+
+			i += span ? span->pages : 1;
+			free(span);
+		}
+		free_maps(map);
+		next = zone->next;
+		free(zone);
+	}
+}

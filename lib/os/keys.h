@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/* Protection keys. Only the keys that the library holds are ever changed. */
+#pragma once
+
+#include "util/base.h"
+
+#define OS_KEYS_MAX 16
+#define OS_NO_KEY (-1)
+
+/* Whether the CPU and the kernel have keys at all. */
+bool os_keys_present(void);
+
+/* Takes up to most keys, denied to every thread, and returns how many. */
+unsigned os_keys_acquire(int *keys, unsigned most);
+
+/* No page may carry them any more. */
+void os_keys_release(void);
+
+/* These change the calling thread's rights, with no system call. */
+void os_key_allow(int key);
+void os_key_deny(int key);
+void os_keys_deny_all(void);
+
+/* A thread's rights for every key, whoever holds it. A jump out of a signal handler loses them. */
+struct os_rights {
+	uint64_t bits;
+};
+
+void os_rights_save(struct os_rights *rights);
+void os_rights_restore(const struct os_rights *rights);

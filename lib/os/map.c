@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: MIT */
+/* Rights and advice for mapped ranges. */
+#include "os/map.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "os/file.h"
+#include "os/linux.h"
+#include "os/thread.h"
+#include "util/error.h"
+
+unsigned page_shift;
+
+void os_map_init(void)
+{
+	if (!page_shift)
+		page_shift = __builtin_ctzl(sysconf(_SC_PAGESIZE));
+}
+
+int os_fail_mapping(void)
+{
+	/* madvise says EAGAIN where the others say ENOMEM. */
+	if (errno == ENOMEM || errno == EAGAIN)
+		return fail(ENOMEM, "the process is out of mappings: see vm.max_map_count");
+	return fail(errno, "the kernel refused to change a mapping");
+}
+
+int os_reserve(size_t len, char **out)
+{
+	void *addr = mmap(NULL, len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (addr == MAP_FAILED)
+		return fail(
+			ENOMEM,
+			"the process is out of address space or mappings: see RLIMIT_AS (ulimit -v) and vm.max_map_count");
+	*out = addr;
+	return 0;
+}
+
+void os_unreserve(char *addr, size_t len)
+{
+	/* If it never works, what stays behind holds no tenant's data. */
+	for (unsigned tries = 0; tries < OS_TRIES && munmap(addr, len); tries++)
+		;
+}
+
+int os_protect(void *addr, size_t len, enum os_access access, int key)
+{
+	static const int prots[] = {[OS_READ_ONLY] = PROT_READ, [OS_OPEN] = PROT_READ | PROT_WRITE};
+	int failed = key == OS_NO_KEY ? mprotect(addr, len, prots[access])
+	                              : pkey_mprotect(addr, len, prots[access], access == OS_CLOSED ? 0 : key);
+
+	return failed ? os_fail_mapping() : 0;
+}
+
+bool os_set_apart(void *addr, size_t len, bool apart)
+{
+	/* Any flag that the neighbours lack would do, and a memory file has no readahead for this one to affect. */
+	return !madvise(addr, len, apart ? MADV_RANDOM : MADV_NORMAL);
+}
+
+void os_unmap_pages(void *addr, size_t len)
+{
+	madvise(addr, len, MADV_DONTNEED);
+}
+
+bool os_unmap_vector(const struct iovec *ranges, size_t n)
+{
+	return syscall(SYS_process_madvise, PIDFD_SELF_THREAD, ranges, n, MADV_DONTNEED, 0) >= 0;
+}
+
+const char *os_unmap_vector_probe(void)
+{
+	return os_unmap_vector(NULL, 0) ? NULL : "process_madvise is denied, or the kernel is older than 6.15";
+}
+
+/* Sanitizers turn the C library's mlock into nothing, hence syscall(). */
+int os_lock(void *addr, size_t len)
+{
+	if (!syscall(SYS_mlock, addr, len))
+		return 0;
+	os_unlock(addr, len);
+	return fail(ENOMEM, "the pages cannot be locked: see RLIMIT_MEMLOCK (ulimit -l)");
+}
+
+void os_unlock(void *addr, size_t len)
+{
+	/* If it never works, the range only stays counted against the limit. */
+	for (unsigned tries = 0; tries < OS_TRIES && syscall(SYS_munlock, addr, len); tries++)
+		;
+}
+
+static bool huge_pages_denied(void)
+{
+	char text[128] = "";
+	long fd = syscall(SYS_openat, AT_FDCWD, "/sys/kernel/mm/transparent_hugepage/shmem_enabled",
+	                  O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+
+	bool denied = syscall(SYS_read, fd, text, sizeof(text) - 1) > 0 && strstr(text, "[deny]");
+
+	syscall(SYS_close, fd);
+	return denied;
+}
+
+const char *os_huge_probe(void)
+{
+	if (PAGE_BYTES != 4 * KIB)
+		return "with this page size a huge page is larger than 2 MiB";
+	if (madvise(NULL, 0, MADV_COLLAPSE))
+		return "MADV_COLLAPSE is denied, or the kernel is older than 6.1 or has no transparent huge pages";
+	if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1)
+		return "huge pages are off for this process (PR_SET_THP_DISABLE)";
+	return huge_pages_denied() ? "transparent_hugepage/shmem_enabled is set to deny" : NULL;
+}
+
+bool os_allow_huge(void *addr, size_t len, bool allow)
+{
+	for (unsigned tries = 0; tries < OS_TRIES; tries++)
+		if (!madvise(addr, len, allow ? MADV_HUGEPAGE : MADV_NOHUGEPAGE))
+			return true;
+	return false;
+}
+
+size_t os_resident_in_block(void *addr)
+{
+	unsigned char pages[OS_HUGE_SIZE / (4 * KIB)];
+	size_t resident = 0;
+
+	if (mincore(addr, OS_HUGE_SIZE, pages))
+		return 0;
+	for (size_t i = 0; i < sizeof(pages); i++)
+		resident += pages[i] & 1;
+	return resident;
+}

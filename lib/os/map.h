@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/* Rights and advice for mapped ranges. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "os/keys.h"
+
+/* Set by os_map_init(). */
+extern unsigned page_shift;
+#define PAGE_BYTES ((size_t)1 << page_shift)
+
+enum os_access {
+	OS_CLOSED,
+	OS_READ_ONLY,
+	OS_OPEN,
+};
+
+void os_map_init(void);
+
+/* The error for a call that changes mappings and has just failed. */
+int os_fail_mapping(void);
+
+/* Address space that nothing can touch. */
+MUST_USE int os_reserve(size_t len, char **out);
+void os_unreserve(char *addr, size_t len);
+
+/*
+ * With a key, an accessible range carries it and a closed range goes back to key 0, to merge with its neighbours.
+ * -ENOMEM may leave part of the range changed.
+ */
+MUST_USE int os_protect(void *addr, size_t len, enum os_access access, int key);
+
+/* Keeps a range from merging with its neighbours, so that changing its rights splits nothing. Only speed is at stake.
+ */
+bool os_set_apart(void *addr, size_t len, bool apart);
+
+/* Drops the page-table entries of a shared range, and no data. Only speed is at stake. */
+void os_unmap_pages(void *addr, size_t len);
+
+/* The same for several ranges with one flush; false if it was not done. */
+bool os_unmap_vector(const struct iovec *ranges, size_t n);
+const char *os_unmap_vector_probe(void);
+
+/* The range must be accessible now, and stays locked when it is closed. */
+MUST_USE int os_lock(void *addr, size_t len);
+void os_unlock(void *addr, size_t len);
+
+/* Returns NULL if 2 MiB of a memory file can be collapsed into a huge page, or why not. */
+const char *os_huge_probe(void);
+
+/* A collapse needs this on. It is off otherwise, so that no huge page appears outside the budget. */
+bool os_allow_huge(void *addr, size_t len, bool allow);
+
+/* How many of the 512 pages from addr are in memory; 0 if that cannot be told. */
+size_t os_resident_in_block(void *addr);

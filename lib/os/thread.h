@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: MIT */
+/* Clocks, waiting and the library's own threads. Times are nanoseconds; nothing here is a cancellation point. */
+#pragma once
+
+#include <pthread.h>
+
+#include "util/base.h"
+
+#define OS_NEVER UINT64_MAX
+
+/* How often a call that must not fail is tried before the process gives up. */
+#define OS_TRIES 8
+
+uint64_t os_now(void);
+
+/* The same clock, a few milliseconds behind and several times cheaper. */
+uint64_t os_now_coarse(void);
+
+/* The time that lies timeout ahead, or OS_NEVER. */
+uint64_t os_deadline(uint64_t timeout);
+
+void os_sleep(uint64_t duration);
+
+/* One turn of a slow poll; false once the deadline has passed. *delay starts at 0. */
+bool os_poll_again(uint64_t *delay, uint64_t deadline);
+
+/* Waits for a signal or the deadline, and may return early. */
+void os_wait(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline);
+
+/* One turn of a wait for a thread that is nearly done: a pause at first, later the whole CPU. *turns starts at 0. */
+void os_relax(unsigned *turns);
+
+unsigned os_cpu(void);
+
+/* Starts a thread that takes no signal and has the rights of no tenant. */
+MUST_USE int os_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
+void os_thread_join(pthread_t thread);
+
+/* Returns NULL once os_barrier() can be used, or why it cannot. */
+const char *os_barrier_probe(void);
+
+/* Acts as a full fence in every thread of the process. */
+MUST_USE int os_barrier(void);

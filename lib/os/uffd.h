@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* Write-protection with userfaultfd. A write to a protected page raises SIGBUS, so nobody has to read events. */
+#pragma once
+
+#include "os/process.h"
+
+/* Returns NULL, or why there is none. Close it with os_fd_close(). */
+const char *os_uffd_open(struct os_fd *uffd);
+
+/* Pages must be registered before they are protected, and cannot become huge while they are. */
+MUST_USE int os_uffd_register(const struct os_fd *uffd, void *addr, size_t len);
+MUST_USE int os_uffd_protect(const struct os_fd *uffd, void *addr, size_t len, bool protect);
+
+/* Aborts rather than fail. */
+void os_uffd_protect_surely(const struct os_fd *uffd, void *addr, size_t len, bool protect);
+
+/* Unprotects and unregisters a range that is going to another owner. */
+void os_uffd_forget(const struct os_fd *uffd, void *addr, size_t len);

@@ -1,0 +1,226 @@
+/* SPDX-License-Identifier: MIT */
+/* A tenant's extents, and the state of each page that it has. */
+#include "tenant/area.h"
+
+#include <stdlib.h>
+
+#include "frame/directory.h"
+#include "frame/grace.h"
+#include "frame/loose.h"
+#include "os/uffd.h"
+#include "tenant/view.h"
+
+/* Each area costs a system call per switch, so a new one is this many times all the others together. */
+#define AREA_GROWTH 3
+
+int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
+{
+	struct area **end = &tenant->areas, *area = calloc(1, sizeof(*area));
+	size_t slots = 0, needed = slots_for(pages);
+
+	if (!area)
+		return fail_no_memory();
+	for (; *end; end = &(*end)->next)
+		slots += (*end)->extent->slots;
+
+	size_t useful = slots_for(min(tenant->max_bytes >> page_shift, RUNS_MAX / 2));
+	int err = extent_create(&tenant->pool->frames, tenant, needed, max(needed, min(AREA_GROWTH * slots, useful)),
+	                        tenant->node, &area->extent);
+
+	if (err) {
+		free(area);
+		return err;
+	}
+	area->base = run_view((struct frame_run){area->extent, 0, 0});
+	*end = area;
+	if (out)
+		*out = area;
+	return 0;
+}
+
+/* Some slack saves a system call per allocation, and untouched pages add next to nothing to a switch. */
+static size_t reach_for(const struct area *area, size_t end)
+{
+	return min(end + end / 8 + 15, extent_pages(area->extent));
+}
+
+static int make_room(struct area *area, size_t pages)
+{
+	if (pages <= area->room)
+		return 0;
+
+	size_t room = max(pages, 2 * (size_t)area->room);
+	int err = runs_reserve(&area->runs, room);
+	uint8_t *flags = err ? NULL : realloc(area->flags, room);
+
+	if (!flags)
+		return fail_no_memory();
+	memset(flags + area->room, 0, room - area->room);
+	area->flags = flags;
+	area->room = room;
+	return 0;
+}
+
+int area_extend(struct xpfo_tenant *tenant, struct area *area, size_t end)
+{
+	if (end <= area->reach)
+		return 0;
+
+	size_t reach = reach_for(area, end);
+	int err = make_room(area, reach);
+
+	if (err)
+		return err;
+
+	struct piece more = area_piece(area, area->reach, reach - area->reach);
+
+	if (tenant->apart)
+		os_set_apart(run_view(more.run), run_len(more.run), true);
+	if (!(err = view_add(tenant, more)))
+		area->reach = reach;
+	else if (tenant->apart)
+		os_set_apart(run_view(more.run), run_len(more.run), false);
+	return err;
+}
+
+void area_shrink(struct xpfo_tenant *tenant, struct area *area)
+{
+	size_t top = area->reach;
+
+	while (top && !area->flags[top - 1])
+		top--;
+
+	/* Empty page tables are walked at each switch too, but less than a block's worth is not worth a call. */
+	size_t reach = top ? reach_for(area, top) : 0;
+
+	if (reach + BLOCK_PAGES > area->reach)
+		return;
+
+	struct piece rest = area_piece(area, reach, area->reach - reach);
+
+	if (view_remove(tenant, rest))
+		return;
+	piece_disown(tenant, rest);
+	area->reach = reach;
+}
+
+void area_collect_returns(struct xpfo_tenant *tenant, struct area *area)
+{
+	struct frame_run run;
+
+	while (load_relaxed(&area->extent->has_returns) && loose_find_returned(area->extent, &run)) {
+		struct piece piece = area_piece(area, run.first, run.n);
+
+		piece_change(piece, PAGE_AWAY, 0);
+		if (view_add(tenant, piece)) {
+			piece_change(piece, 0, PAGE_AWAY);
+			return;
+		}
+		loose_assign(run, OWNER_HOME);
+		runs_put(&area->runs, run.first, run.n);
+		area->away -= run.n;
+		tenant->apart_stale = tenant->apart;
+	}
+}
+
+void piece_disown(struct xpfo_tenant *tenant, struct piece piece)
+{
+	struct piece part;
+
+	for (struct piece rest = piece; piece_next(&rest, PAGE_REGISTERED, &part);) {
+		if (*part.flags & PAGE_REGISTERED)
+			os_uffd_forget(&tenant->pool->uffd, run_view(part.run), run_len(part.run));
+		else if (tenant->soft_protected)
+			tenant->soft_protected -= piece_count(part, PAGE_PROTECTED);
+	}
+	if (tenant->flags & XPFO_TENANT_LOCK)
+		os_unlock(run_host(piece.run), run_len(piece.run));
+	if (tenant->apart)
+		os_set_apart(run_view(piece.run), run_len(piece.run), false);
+	memset(piece.flags, 0, piece.run.n);
+}
+
+static void area_free(struct xpfo_tenant *tenant, struct area *area)
+{
+	struct piece part;
+
+	for (struct piece rest = area_piece(area, 0, area->reach); piece_next(&rest, PAGE_AWAY, &part);) {
+		if (*part.flags & PAGE_AWAY)
+			continue;
+		piece_disown(tenant, part);
+		flush_settle(&tenant->pool->flush, run_host(part.run), run_len(part.run));
+		/* Otherwise the extent goes now, and is punched whole. */
+		if (area->away)
+			run_punch(part.run);
+	}
+	extent_abandon(area->extent);
+	runs_destroy(&area->runs);
+	free(area->flags);
+	free(area);
+}
+
+void areas_free_all(struct xpfo_tenant *tenant)
+{
+	while (tenant->areas) {
+		struct area *area = tenant->areas;
+
+		tenant->areas = area->next;
+		area_free(tenant, area);
+	}
+}
+
+struct area *area_of(const struct xpfo_tenant *tenant, const void *addr)
+{
+	struct area *area = tenant->areas;
+
+	while (area && offset_from(area->base, addr) >> page_shift >= area->reach)
+		area = area->next;
+	return area;
+}
+
+struct piece piece_of_gift(struct range gift)
+{
+	struct location at;
+	atomic_size_t *section = grace_enter();
+
+	/* The extent outlives the section, as one of its frames is the tenant's. */
+	directory_find(gift.start, &at);
+	grace_exit(section);
+	return gift_piece((struct frame_run){at.extent, at.page, gift.len >> page_shift});
+}
+
+bool piece_find(const struct xpfo_tenant *tenant, const void *addr, size_t len, uint8_t kinds, struct piece *out)
+{
+	struct area *area = area_of(tenant, addr);
+	const struct range *gift = area ? NULL : ranges_find(&tenant->gifts, addr);
+
+	if (!area && !gift)
+		return false;
+
+	struct piece whole = area ? area_piece(area, 0, area->reach) : piece_of_gift(*gift);
+	size_t offset = offset_from(area ? area->base : gift->start, addr);
+
+	if (len > run_len(whole.run) - offset)
+		return false;
+	*out = piece_part(whole, offset >> page_shift, ((offset + len - 1) >> page_shift) - (offset >> page_shift) + 1);
+	return piece_count(*out, kinds) == out->run.n;
+}
+
+int check_pages(const void *addr, size_t len)
+{
+	if ((uintptr_t)addr & (PAGE_BYTES - 1))
+		return fail(EINVAL, "the address is not aligned to a page");
+	if (!len || len & (PAGE_BYTES - 1))
+		return fail(EINVAL, "len is not one or more whole pages");
+	return 0;
+}
+
+int piece_find_raw(const struct xpfo_tenant *tenant, const void *addr, size_t len, struct piece *out)
+{
+	int err = check_pages(addr, len);
+
+	if (!err && !piece_find(tenant, addr, len, PAGE_RAW, out))
+		return fail(EINVAL,
+		            "the range is not all pages that this tenant has from xpfo_pages_alloc or xpfo_give");
+	return err;
+}

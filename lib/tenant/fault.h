@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+/* Violations and misuse. */
+#pragma once
+
+#include "tenant/tenant.h"
+
+/*
+ * Ends the innermost guarded call, or else the process, with a line such as "free of 0x10 in tenant "a": cause". If
+ * the block is another tenant's, the line says so instead of the cause. The caller holds no lock.
+ */
+_Noreturn void heap_misuse(const char *call, const void *ptr, struct xpfo_tenant *tenant, const char *cause);

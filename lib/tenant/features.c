@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: MIT */
+/* Which kernel features a pool uses, and why not. */
+#include "os/chores.h"
+#include "os/numa.h"
+#include "os/thread.h"
+#include "os/uffd.h"
+#include "tenant/pool.h"
+#include "util/error.h"
+
+static const char *const names[FEATURE_COUNT] = {
+	[XPFO_FEATURE_USERFAULTFD] = "userfaultfd",
+	[XPFO_FEATURE_MEMBARRIER] = "membarrier",
+	[XPFO_FEATURE_IO_URING] = "io_uring",
+	[XPFO_FEATURE_HUGE_PAGES] = "huge_pages",
+	[XPFO_FEATURE_KEYS] = "keys",
+	[XPFO_FEATURE_NUMA] = "numa",
+	[XPFO_FEATURE_PROCESS_MADVISE] = "process_madvise",
+};
+
+const char *xpfo_feature_name(enum xpfo_feature feature)
+{
+	return (unsigned)feature < FEATURE_COUNT ? names[feature] : NULL;
+}
+
+static const char *probe_ring(void)
+{
+	struct os_ring *ring;
+	const char *why_not = os_ring_open(&ring);
+
+	os_ring_close(ring);
+	return why_not;
+}
+
+static const char *probe_keys(const struct xpfo_pool *pool)
+{
+	if (!os_keys_present())
+		return "this CPU or kernel has no protection keys";
+	return pool->opts.isolation == XPFO_ISOLATE_THREADS ? NULL : "only XPFO_ISOLATE_THREADS uses protection keys";
+}
+
+static const char *probe(struct xpfo_pool *pool, enum xpfo_feature feature)
+{
+	if (pool_disables(pool, feature))
+		return "opts->disabled_features turns it off";
+	switch (feature) {
+	case XPFO_FEATURE_USERFAULTFD:
+		return os_uffd_open(&pool->uffd);
+	case XPFO_FEATURE_MEMBARRIER:
+		return os_barrier_probe();
+	case XPFO_FEATURE_IO_URING:
+		return probe_ring();
+	case XPFO_FEATURE_HUGE_PAGES:
+		return os_huge_probe();
+	case XPFO_FEATURE_KEYS:
+		return probe_keys(pool);
+	case XPFO_FEATURE_NUMA:
+		return os_numa_probe();
+	default:
+		return os_unmap_vector_probe();
+	}
+}
+
+void pool_note_feature(struct xpfo_pool *pool, enum xpfo_feature feature, const char *why_not)
+{
+	pool->why_not[feature] = why_not;
+	atomic_fetch_or(&pool->probed, 1U << feature);
+}
+
+bool pool_has(struct xpfo_pool *pool, enum xpfo_feature feature)
+{
+	if (unlikely(!(pool->probed & 1U << feature))) {
+		pthread_mutex_lock(&pool->lock);
+		if (!(pool->probed & 1U << feature))
+			pool_note_feature(pool, feature, probe(pool, feature));
+		pthread_mutex_unlock(&pool->lock);
+	}
+	return !pool->why_not[feature];
+}
+
+int xpfo_pool_feature(struct xpfo_pool *pool, enum xpfo_feature feature, const char **why)
+{
+	int err = pool_check(pool);
+
+	if (!err && !xpfo_feature_name(feature))
+		err = fail(EINVAL, "feature is not an enum xpfo_feature");
+	if (!err && !pool_has(pool, feature))
+		err = fail(EOPNOTSUPP, pool->why_not[feature]);
+	if (why)
+		*why = err ? last_error : NULL;
+	return err;
+}

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Who may be inside which tenant. A tenant needs a seat to have threads inside. Gang scheduling is one seat, keys are
+ * a seat each, and XPFO_ISOLATE_CLOSED_ONLY has seats for all.
+ */
+#pragma once
+
+#include "tenant/tenant.h"
+
+/* The whole process's; constant while any pool lives. */
+extern enum xpfo_isolation isolation;
+
+MUST_USE int gate_start(enum xpfo_isolation mode, unsigned max_keys);
+void gate_stop(void);
+
+/* In a child of fork. */
+void gate_forget(void);
+
+/* For a new tenant. */
+uint64_t gate_first_pass(void);
+
+/* Counts the calling thread in, once the tenant has a seat. */
+MUST_USE int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns);
+
+/* The tenant may be destroyed at any moment after this. */
+void gate_leave(struct xpfo_tenant *tenant);
+
+MUST_USE int gate_retire(struct xpfo_tenant *tenant);
+bool gate_is_retired(const struct xpfo_tenant *tenant);
+bool gate_is_empty(const struct xpfo_tenant *tenant);
+void gate_read_stats(const struct xpfo_tenant *tenant, struct xpfo_tenant_stats *stats);
+
+/* Shutting an empty tenant is the first step of its destroy. Until the lock is dropped, it can be undone unseen. */
+void gate_lock(void);
+MUST_USE int gate_shut(struct xpfo_tenant *tenant);
+void gate_reopen(struct xpfo_tenant *tenant);
+void gate_unlock(void);
+
+/* Takes a shut tenant's seat away, and closes its view. */
+void gate_unseat(struct xpfo_tenant *tenant);

@@ -1,0 +1,198 @@
+/* SPDX-License-Identifier: MIT */
+/* The host's pages, and moving frames between the host and tenants. Each step that can fail undoes those before it. */
+#include "tenant/handoff.h"
+
+#include "frame/loose.h"
+#include "tenant/hold.h"
+#include "tenant/huge.h"
+#include "tenant/kmap.h"
+#include "tenant/pages.h"
+#include "tenant/view.h"
+
+static struct range range_of(struct piece piece)
+{
+	return (struct range){run_view(piece.run), run_len(piece.run)};
+}
+
+int xpfo_host_alloc(struct xpfo_pool *pool, size_t len, void **out)
+{
+	struct frame_run run;
+	size_t n = len >> page_shift;
+	int err = out ? pool_check(pool) : fail_null();
+
+	if (err || (err = check_pages(NULL, len)))
+		return err;
+	if (n > RUNS_MAX / 4)
+		return fail_too_large();
+	if (!frames_charge(&pool->frames, n)) {
+		if ((err = hold_reclaim(pool, n)))
+			return err;
+		if (!frames_charge(&pool->frames, n))
+			return fail_cap(&pool->past, true);
+	}
+	if ((err = loose_alloc(&pool->frames, n, &run))) {
+		frames_uncharge(&pool->frames, n);
+		return err;
+	}
+	*out = run_host(run);
+	return 0;
+}
+
+int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len)
+{
+	struct frame_run run;
+	int err = pool_check(pool);
+
+	if (err || (err = check_pages(host, len)) ||
+	    (err = loose_claim(&pool->frames, host, len >> page_shift, OWNER_NOBODY, &run)))
+		return err;
+	if (!rests_open(run.extent) && (err = flush_revoke_now(&pool->flush, host, len))) {
+		loose_assign(run, OWNER_HOST);
+		return err;
+	}
+	loose_free(run, true);
+	return 0;
+}
+
+/* Opens claimed frames to the tenant and revokes them from the host. */
+static int receive(struct xpfo_tenant *tenant, struct piece piece)
+{
+	bool locked = tenant->flags & XPFO_TENANT_LOCK;
+	int err = piece.area ? 0 : ranges_reserve(&tenant->gifts);
+
+	if (err || (locked && (err = os_lock(run_host(piece.run), run_len(piece.run)))))
+		return err;
+	/* Revoking comes last, as a queued revocation cannot be taken back. */
+	if (!(err = view_add(tenant, piece)) && (err = flush_revoke(&tenant->pool->flush, piece.run)))
+		view_undo_add(tenant, piece);
+	if (err && locked)
+		os_unlock(run_host(piece.run), run_len(piece.run));
+	return err;
+}
+
+static int give_claimed(struct xpfo_tenant *tenant, struct frame_run run)
+{
+	if (!pages_fit(tenant, run.n))
+		return OVER_TENANT_CAP;
+
+	/* Frames that come back to the tenant they were taken from fill their old gap. */
+	struct area *home = area_of(tenant, run_view(run));
+	struct piece piece = home ? area_piece(home, run.first, run.n) : gift_piece(run);
+
+	memset(piece.flags, PAGE_HELD | PAGE_RAW, run.n);
+
+	int err = receive(tenant, piece);
+
+	if (err) {
+		memset(piece.flags, home ? PAGE_AWAY : 0, run.n);
+		return err;
+	}
+	if (home) {
+		loose_assign(run, OWNER_HOME);
+		home->away -= run.n;
+	} else {
+		ranges_add(&tenant->gifts, range_of(piece));
+	}
+	tenant->apart_stale = tenant->apart;
+	pages_count(tenant, (ptrdiff_t)run.n);
+	return 0;
+}
+
+static int give(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
+{
+	struct frame_run run;
+	int err = tenant_lock(tenant);
+
+	if (err)
+		return err;
+	if (!(err = loose_claim(&tenant->pool->frames, host, len >> page_shift, tenant, &run))) {
+		if ((err = give_claimed(tenant, run)))
+			loose_assign(run, OWNER_HOST);
+		else
+			*out = run_view(run);
+	}
+	tenant_unlock(tenant);
+	return err;
+}
+
+int xpfo_give(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
+{
+	int err = out ? check_pages(host, len) : fail_null();
+
+	if (!err)
+		err = give(tenant, host, len, out);
+	if (err == OVER_TENANT_CAP && !(err = xpfo_tenant_trim(tenant)))
+		err = give(tenant, host, len, out);
+	return err == OVER_TENANT_CAP ? fail_cap(&tenant->events, false) : err;
+}
+
+static int take_locked(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
+{
+	struct flush *flush = &tenant->pool->flush;
+	struct piece piece;
+	int err = piece_find_raw(tenant, addr, len, &piece);
+
+	if (err || (err = windows_check_clear(tenant, piece.run)))
+		return err;
+	if (piece_count(piece, PAGE_IO))
+		return fail(EBUSY, "a page of the range was registered for I/O, and can only be freed");
+	err = piece.area ? loose_prepare(piece.run.extent) : ranges_reserve(&tenant->gifts);
+	if (err || (err = view_remove(tenant, piece)))
+		return err;
+	if ((err = flush_show(flush, run_host(piece.run), len, OS_NO_KEY))) {
+		flush_hide(flush, run_host(piece.run), len, OS_NO_KEY);
+		view_undo_remove(tenant, piece);
+		return err;
+	}
+	huge_split(tenant, piece);
+	piece_disown(tenant, piece);
+	if (piece.area) {
+		piece_change(piece, 0, PAGE_AWAY);
+		piece.area->away += piece.run.n;
+	} else {
+		ranges_remove(&tenant->gifts, range_of(piece));
+	}
+	pages_count(tenant, -(ptrdiff_t)piece.run.n);
+	*out = run_host(piece.run);
+	loose_assign(piece.run, OWNER_HOST);
+	return 0;
+}
+
+int xpfo_take(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
+{
+	/* With upkeep, so that no collapse is under way on a frame that changes owner. */
+	int err = out ? tenant_lock_all(tenant) : fail_null();
+
+	if (err)
+		return err;
+	err = take_locked(tenant, addr, len, out);
+	tenant_unlock_all(tenant);
+	return err;
+}
+
+/* The tenant view of the gift is closed. */
+static void drop_gift(struct xpfo_tenant *tenant, struct piece piece)
+{
+	piece_disown(tenant, piece);
+	flush_settle(&tenant->pool->flush, run_host(piece.run), run_len(piece.run));
+	pages_count(tenant, -(ptrdiff_t)piece.run.n);
+	loose_free(piece.run, false);
+}
+
+int gift_free(struct xpfo_tenant *tenant, struct piece piece)
+{
+	int err = ranges_reserve(&tenant->gifts);
+
+	if (err || (err = view_remove(tenant, piece)))
+		return err;
+	ranges_remove(&tenant->gifts, range_of(piece));
+	drop_gift(tenant, piece);
+	return 0;
+}
+
+void gifts_free_all(struct xpfo_tenant *tenant)
+{
+	for (size_t i = 0; i < tenant->gifts.count; i++)
+		drop_gift(tenant, piece_of_gift(tenant->gifts.at[i]));
+	ranges_destroy(&tenant->gifts);
+}

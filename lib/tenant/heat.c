@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: MIT */
+/* Sharing out mappings and huge pages by heat. To displace a tenant takes twice its heat, so that equals never swap. */
+#include "tenant/heat.h"
+
+#include <stdlib.h>
+
+#include "tenant/hold.h"
+#include "tenant/huge.h"
+#include "tenant/view.h"
+
+/* How long one ranking is acted on. */
+#define ROUND_NS (100 * NS_PER_MS)
+
+static void rank(struct ranked *entry, unsigned epoch)
+{
+	struct xpfo_tenant *tenant = entry->tenant;
+
+	if (tenant_lock(tenant))
+		return;
+	entry->heat = heat_rank(tenant, epoch);
+	entry->apart = tenant->apart;
+	entry->stale = tenant->apart_stale;
+	entry->mappings = 1 + tenant->gifts.count;
+	entry->huge_free = tenant->huge_free;
+	tenant_unlock(tenant);
+	entry->claim = entry->apart ? 2 * entry->heat : entry->heat >= HEAT_WARM ? entry->heat : 0;
+}
+
+static int by_claim(const void *a, const void *b)
+{
+	const struct ranked *x = a, *y = b;
+
+	return x->claim != y->claim ? (x->claim < y->claim) - (x->claim > y->claim) : y->apart - x->apart;
+}
+
+static void set_apart(struct xpfo_tenant *tenant, bool apart)
+{
+	if (tenant_lock(tenant))
+		return;
+	view_set_apart(tenant, apart);
+	tenant_unlock(tenant);
+}
+
+void heat_share_mappings(struct xpfo_pool *pool, struct ranked *all, size_t n)
+{
+	size_t room = pool->opts.hot_tenants;
+	unsigned epoch = heat_epoch();
+
+	if (!n)
+		return;
+	for (size_t i = 0; i < n; i++)
+		rank(&all[i], epoch);
+	qsort(all, n, sizeof(*all), by_claim);
+	for (struct ranked *entry = all; entry < all + n; entry++) {
+		bool fits = entry->mappings <= room;
+
+		if (entry->claim && !fits)
+			entry->tenant->no_room = true;
+		entry->claim = fits ? entry->claim : 0;
+		room -= entry->claim ? entry->mappings : 0;
+		if (entry->apart && !entry->claim)
+			set_apart(entry->tenant, false);
+	}
+	/* Only now, so that the budget holds at every moment. */
+	for (struct ranked *entry = all; entry < all + n; entry++)
+		if (entry->claim && (!entry->apart || entry->stale))
+			set_apart(entry->tenant, true);
+}
+
+struct sharing {
+	struct xpfo_pool *pool;
+	struct os_ring *ring;
+	struct ranked *all;
+	size_t n;
+	size_t budget; /* pages of padding */
+	uint64_t until;
+	bool exhausted; /* a hotter tenant already found too little to displace */
+};
+
+static void demote(struct sharing *sharing, struct ranked *entry)
+{
+	entry->huge_free = 0;
+	if (tenant_lock_all(entry->tenant))
+		return;
+	huge_split_padded(entry->tenant);
+	hold_release(entry->tenant, SIZE_MAX, sharing->ring);
+	tenant_unlock_all(entry->tenant);
+}
+
+static size_t excess(const struct sharing *sharing, size_t more)
+{
+	size_t padding = sharing->pool->padding + more;
+
+	return padding - min(padding, sharing->budget);
+}
+
+/* Demotes the coldest tenants below a heat until more pages of padding fit. Unless for real, only tells if they would.
+ */
+static bool displace(struct sharing *sharing, size_t more, unsigned below, bool for_real)
+{
+	size_t needed = excess(sharing, more);
+
+	for (size_t i = sharing->n; needed && i--;) {
+		struct ranked *entry = &sharing->all[i];
+
+		if (!entry->huge_free || entry->heat >= below)
+			continue;
+		needed -= min(needed, entry->huge_free);
+		if (for_real)
+			demote(sharing, entry);
+	}
+	return !needed;
+}
+
+static bool make_room(struct sharing *sharing, size_t more, unsigned heat)
+{
+	if (!more || !excess(sharing, more))
+		return true;
+	sharing->exhausted = sharing->exhausted || !displace(sharing, more, heat / 2, false);
+	return !sharing->exhausted && displace(sharing, more, heat / 2, true);
+}
+
+/* A tenant is sized up when it has grown, and once an epoch in case it has touched more or got hotter. */
+static bool begin_survey(struct xpfo_tenant *tenant)
+{
+	unsigned epoch = heat_epoch();
+
+	if (tenant_lock(tenant))
+		return false;
+
+	bool due = tenant->unsurveyed || tenant->surveyed != epoch;
+
+	tenant->unsurveyed = false;
+	tenant->surveyed = epoch;
+	tenant_unlock(tenant);
+	return due;
+}
+
+static void survey_again(struct xpfo_tenant *tenant)
+{
+	if (tenant_lock(tenant))
+		return;
+	tenant->unsurveyed = true;
+	tenant_unlock(tenant);
+}
+
+/* Returns false if time ran out. The locks are dropped between blocks, and while other tenants are demoted. */
+static bool promote(struct sharing *sharing, struct ranked *entry)
+{
+	struct xpfo_tenant *tenant = entry->tenant;
+	struct block block = {0};
+	bool again = false;
+
+	while (!tenant_lock_all(tenant)) {
+		bool found = huge_next_block(tenant, entry->heat, &block);
+		bool fits = found && (!block.padding || !excess(sharing, block.padding));
+		int err = fits ? huge_promote(tenant, &block, sharing->ring) : 0;
+
+		tenant_unlock_all(tenant);
+		if (!found)
+			break;
+		if (err == OVER_POOL_CAP || (!fits && !make_room(sharing, block.padding, entry->heat)))
+			tenant->no_room = true;
+		else if (!fits)
+			continue;
+		again |= err == -EAGAIN && entry->heat > HEAT_MAX;
+		block.first += BLOCK_PAGES;
+		if (os_now() > sharing->until) {
+			survey_again(tenant);
+			return false;
+		}
+	}
+	/* A marked tenant does not wait an epoch after a collapse that failed. */
+	if (again)
+		survey_again(tenant);
+	return true;
+}
+
+bool heat_share_huge_pages(struct xpfo_pool *pool, struct ranked *all, size_t n, struct os_ring *ring)
+{
+	size_t handed_out = pool->frames.charged - min(pool->frames.charged, pool->padding);
+	struct sharing sharing = {
+		.pool = pool,
+		.ring = ring,
+		.all = all,
+		.n = n,
+		.budget = pool->opts.hot_bytes ? pool->opts.hot_bytes >> page_shift
+	                                       : (128 * MIB >> page_shift) + handed_out / 4,
+		.until = os_deadline(ROUND_NS),
+	};
+
+	for (size_t i = 0; i < n; i++)
+		if (all[i].huge_free && !all[i].heat)
+			demote(&sharing, &all[i]);
+	/* Padding grows when hot tenants free pages. */
+	displace(&sharing, 0, UINT32_MAX, true);
+	for (size_t i = 0; i < n; i++)
+		if (all[i].heat >= HEAT_WARM && begin_survey(all[i].tenant) && !promote(&sharing, &all[i]))
+			return true;
+	return false;
+}
+
+/* Has the keeper take a fresh look. */
+static int ask_keeper(struct xpfo_tenant *tenant)
+{
+	tenant->unsurveyed = true;
+	tenant->no_room = false;
+	return keeper_kick(tenant) ? 0 : fail_no_thread();
+}
+
+int xpfo_tenant_set_hot(struct xpfo_tenant *tenant, bool hot)
+{
+	int err = tenant_lock(tenant);
+
+	if (err)
+		return err;
+	/* The keeper needs this lock to rank the tenant, and so sees the mark. */
+	if (!hot || !(err = ask_keeper(tenant)))
+		tenant->marked_hot = hot;
+	tenant_unlock(tenant);
+	return err;
+}
+
+/* 0 if the tenant has all that it can use, 1 if it may yet, or -errno. */
+static int check_hot(struct xpfo_tenant *tenant, bool first_time)
+{
+	struct block block = {0};
+	int result = tenant_lock_all(tenant);
+
+	if (result)
+		return result;
+	if (!tenant->marked_hot)
+		result = fail(EINVAL, "the tenant is not marked hot");
+	else if (tenant->apart && !tenant->apart_stale && !huge_next_block(tenant, heat_rank(tenant, 0), &block))
+		result = 0;
+	else if (!first_time && tenant->no_room)
+		result = fail(ENOSPC, "hot_bytes, hot_tenants or the pool's cap leaves no room for another hot tenant");
+	else if (!first_time || !(result = ask_keeper(tenant)))
+		result = 1;
+	tenant_unlock_all(tenant);
+	return result;
+}
+
+int xpfo_tenant_wait_hot(struct xpfo_tenant *tenant, unsigned long long timeout_ns)
+{
+	uint64_t deadline = os_deadline(timeout_ns), delay = 0;
+	int result;
+
+	while ((result = check_hot(tenant, !delay)) > 0)
+		if (!os_poll_again(&delay, deadline))
+			return fail(ETIMEDOUT, "the tenant was not hot after timeout_ns");
+	return result;
+}

@@ -1,0 +1,275 @@
+/* SPDX-License-Identifier: MIT */
+/* The frames behind a tenant's pages. */
+#include "tenant/hold.h"
+
+#include "tenant/huge.h"
+#include "tenant/kmap.h"
+
+/* A tenant may keep this much for good: less than it costs to have the keeper visit it. */
+#define KEPT_BYTES (64 * KIB)
+
+/* The lock sits on the host view, whose page tables stay put. The frames are still empty while it is open for that. */
+static int lock_frames(struct flush *flush, struct frame_run run)
+{
+	bool closed = flush_host_view(flush) == HOST_VIEW_CLOSED;
+	int err = closed ? flush_show(flush, run_host(run), run_len(run), OS_NO_KEY) : 0;
+
+	if (!err)
+		err = os_lock(run_host(run), run_len(run));
+	if (closed)
+		flush_hide(flush, run_host(run), run_len(run), OS_NO_KEY);
+	return err;
+}
+
+static int hold_run(struct xpfo_tenant *tenant, struct frame_run run)
+{
+	struct xpfo_pool *pool = tenant->pool;
+	bool locked = tenant->flags & XPFO_TENANT_LOCK;
+
+	if (!frames_charge(&pool->frames, run.n))
+		return OVER_POOL_CAP;
+
+	int err = locked ? lock_frames(&pool->flush, run) : 0;
+
+	if (!err && (err = flush_admit(&pool->flush, run)) && locked)
+		os_unlock(run_host(run), run_len(run));
+	if (err) {
+		run_punch(run);
+		frames_uncharge(&pool->frames, run.n);
+	}
+	return err;
+}
+
+static void note_reclaimable(struct xpfo_pool *pool)
+{
+	if (!load_relaxed(&pool->may_reclaim))
+		store_relaxed(&pool->may_reclaim, true);
+}
+
+int hold_pages(struct xpfo_tenant *tenant, struct piece piece)
+{
+	struct piece part;
+
+	while (piece_next(&piece, PAGE_HELD, &part)) {
+		if (*part.flags & PAGE_HELD)
+			continue;
+
+		int err = hold_run(tenant, part.run);
+
+		if (err)
+			return err;
+		piece_change(part, 0, PAGE_HELD);
+		tenant->cached += part.run.n;
+		tenant->unsurveyed = true;
+		note_reclaimable(tenant->pool);
+	}
+	return 0;
+}
+
+void hold_count_cached(struct xpfo_tenant *tenant, struct piece piece, int sign)
+{
+	tenant->cached += sign * (ptrdiff_t)piece.run.n;
+	tenant->cached_low = min(tenant->cached_low, tenant->cached);
+	if (tenant->huge)
+		huge_add_padding(tenant, &tenant->huge_free, sign * (ptrdiff_t)piece_count(piece, PAGE_HUGE));
+}
+
+/* Lets go of cached pages that have been punched. If the host view cannot be restored, they stay cached. */
+static void let_go(struct xpfo_tenant *tenant, struct piece piece)
+{
+	if (flush_restore(&tenant->pool->flush, piece.run))
+		return;
+	if (tenant->flags & XPFO_TENANT_LOCK)
+		os_unlock(run_host(piece.run), run_len(piece.run));
+	hold_count_cached(tenant, piece, -1);
+	piece_change(piece, PAGE_HELD, 0);
+	frames_uncharge(&tenant->pool->frames, piece.run.n);
+}
+
+/* The kernel may still write to these, so they are reused only if a punch is seen to cut it off. */
+static bool end_io(struct xpfo_tenant *tenant, struct piece piece)
+{
+	huge_split(tenant, piece);
+	if (run_cut_off(piece.run)) {
+		piece_change(piece, PAGE_IO, 0);
+		let_go(tenant, piece);
+		return true;
+	}
+	return false;
+}
+
+bool hold_watch(struct xpfo_tenant *tenant)
+{
+	note_reclaimable(tenant->pool);
+	tenant->unswept = true;
+	return tenant->cached << page_shift <= KEPT_BYTES || keeper_watch(tenant);
+}
+
+void hold_freed(struct xpfo_tenant *tenant, struct piece piece)
+{
+	bool keep = hold_watch(tenant) && tenant->pool->flush.policy->caches;
+	struct piece part;
+
+	while (piece_next(&piece, keep ? PAGE_IO : PAGE_IO | PAGE_HUGE, &part)) {
+		if (unlikely(*part.flags & PAGE_IO)) {
+			if (!end_io(tenant, part))
+				continue;
+		} else if (!keep && !(*part.flags & PAGE_HUGE) && !windows_overlap(tenant, part.run)) {
+			run_punch(part.run);
+			let_go(tenant, part);
+		}
+		runs_put(&part.area->runs, part.run.first, part.run.n);
+	}
+}
+
+/* Cached pages that are kept from reuse until they have been punched. */
+struct batch {
+	struct xpfo_tenant *tenant;
+	struct area *area;
+	struct os_ring *ring;
+	size_t count;
+	struct os_chore chores[OS_CHORES_MAX];
+};
+
+static void finish_batch(struct batch *batch)
+{
+	struct area *area = batch->area;
+
+	if (!batch->count)
+		return;
+	tenant_unlock(batch->tenant);
+	os_punch_all(batch->ring, batch->chores, batch->count);
+	pthread_mutex_lock(&batch->tenant->lock);
+	for (size_t i = 0; i < batch->count; i++) {
+		size_t first = (batch->chores[i].offset - area->extent->offset) >> page_shift;
+		size_t n = batch->chores[i].len >> page_shift;
+
+		let_go(batch->tenant, area_piece(area, first, n));
+		runs_put(&area->runs, first, n);
+	}
+	batch->count = 0;
+}
+
+/* Adds the cached pages of one block to the batch, and returns how many. */
+static size_t release_block(struct batch *batch, size_t first, size_t quota)
+{
+	struct area *area = batch->area;
+	size_t end = min(first + BLOCK_PAGES, area->reach), released = 0;
+
+	if (area->flags[first] & PAGE_HUGE) {
+		struct piece block = area_piece(area, first, BLOCK_PAGES);
+
+		if (quota < BLOCK_PAGES || piece_count(block, PAGE_OWNED))
+			return 0;
+		huge_split(batch->tenant, block);
+	}
+	/* By index, as the flags may move whenever a batch is finished. */
+	for (size_t at = first, n; at < end; at += n) {
+		const uint8_t mask = PAGE_HELD | PAGE_OWNED | PAGE_IO;
+
+		n = flags_run(area->flags + at, end - at, mask);
+
+		struct frame_run run = {area->extent, at, n};
+
+		if ((area->flags[at] & mask) != PAGE_HELD || windows_overlap(batch->tenant, run))
+			continue;
+		runs_take(&area->runs, at, n);
+		batch->chores[batch->count++] = (struct os_chore){run_file(run), run_offset(run), run_len(run), false};
+		released += n;
+		if (batch->count == OS_CHORES_MAX)
+			finish_batch(batch);
+	}
+	return released;
+}
+
+void hold_release(struct xpfo_tenant *tenant, size_t quota, struct os_ring *ring)
+{
+	struct batch batch = {.tenant = tenant, .ring = ring};
+
+	quota = min(quota, tenant->cached);
+	while (quota && batch.area != tenant->areas) {
+		struct area *area = tenant->areas;
+
+		while (area->next != batch.area)
+			area = area->next;
+		batch.area = area;
+		for (size_t end = round_up(area->reach, BLOCK_PAGES); end && quota; end -= BLOCK_PAGES)
+			quota -= min(quota, release_block(&batch, end - BLOCK_PAGES, quota));
+		finish_batch(&batch);
+		area_shrink(tenant, area);
+	}
+}
+
+void hold_age(struct xpfo_tenant *tenant, struct os_ring *ring)
+{
+	size_t unneeded = tenant->cached_low;
+
+	if (tenant->unswept) {
+		tenant->unswept = unneeded < tenant->cached;
+		if (unneeded << page_shift > KEPT_BYTES)
+			hold_release(tenant, unneeded, ring);
+	}
+	tenant->cached_low = tenant->cached;
+}
+
+static int trim(struct xpfo_tenant *tenant, bool padding_too)
+{
+	int err = tenant_check(tenant);
+
+	if (err)
+		return err;
+
+	struct tenant_heap *heap = load_acquire(&tenant->heap);
+
+	if (heap)
+		heap->ops->trim(heap);
+	if ((err = tenant_lock_all(tenant)))
+		return err;
+	if (padding_too)
+		huge_split_padded(tenant);
+	hold_release(tenant, SIZE_MAX, NULL);
+	tenant_unlock_all(tenant);
+	return 0;
+}
+
+int xpfo_tenant_trim(struct xpfo_tenant *tenant)
+{
+	return trim(tenant, false);
+}
+
+struct reclaim {
+	struct frames *frames;
+	size_t n;
+	bool padding_too;
+};
+
+/* Ends the walk with 1 once there is room. */
+static int reclaim_from(struct xpfo_tenant *tenant, void *arg)
+{
+	const struct reclaim *want = arg;
+
+	/* A tenant that has just been destroyed has nothing left. */
+	trim(tenant, want->padding_too);
+	return want->frames->max_pages - want->frames->charged >= want->n;
+}
+
+int hold_reclaim(struct xpfo_pool *pool, size_t n)
+{
+	struct reclaim want = {&pool->frames, n, false};
+	int result = 0;
+
+	if (n > pool->frames.max_pages)
+		return 0;
+	/* One at a time: a second caller must not give up while the first is still making room. */
+	pthread_mutex_lock(&pool->reclaim_lock);
+	if (atomic_exchange(&pool->may_reclaim, false)) {
+		result = xpfo_pool_foreach(pool, reclaim_from, &want);
+		want.padding_too = true;
+		if (!result && pool->padding)
+			result = xpfo_pool_foreach(pool, reclaim_from, &want);
+	}
+	if (result)
+		pool->may_reclaim = true;
+	pthread_mutex_unlock(&pool->reclaim_lock);
+	return result < 0 ? result : 0;
+}

@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: MIT */
+/* Huge pages, a block at a time. */
+#include "tenant/huge.h"
+
+#include "tenant/hold.h"
+
+/* Below this, a block's pages add less to a switch than its system calls do. */
+#define WORTH_PAGES 32
+
+/* Heat times resident pages at which a collapse, about a millisecond, is repaid within a few seconds. */
+#define WORTH_PAGE_SWITCHES 4096
+
+/* A huge page has one owner and one set of rights, and pinned pages cannot be moved into one. */
+#define NOT_COLLAPSIBLE (PAGE_HUGE | PAGE_AWAY | PAGE_PROTECTED | PAGE_REGISTERED | PAGE_IO)
+
+static bool size_up(struct block *block, unsigned heat)
+{
+	struct area *area = block->area;
+	struct piece piece = area_piece(area, block->first, min(BLOCK_PAGES, area->reach - block->first));
+	size_t least = max(WORTH_PAGES, WORTH_PAGE_SWITCHES / heat);
+
+	if (*piece.flags & PAGE_HUGE)
+		return false;
+
+	size_t owned = piece_count(piece, PAGE_OWNED);
+
+	if (owned < least || piece_count(piece, NOT_COLLAPSIBLE))
+		return false;
+
+	size_t resident = min(owned, os_resident_in_block(run_view(piece.run)));
+
+	block->padding = BLOCK_PAGES - resident;
+	block->untouched = owned - resident;
+	return resident >= least;
+}
+
+bool huge_next_block(struct xpfo_tenant *tenant, unsigned heat, struct block *block)
+{
+	/* A collapse would swap locked pages for unlocked ones. */
+	if (tenant->pages < WORTH_PAGES || tenant->flags & XPFO_TENANT_LOCK ||
+	    !pool_has(tenant->pool, XPFO_FEATURE_HUGE_PAGES))
+		return false;
+	for (block->area = block->area ? block->area : tenant->areas; block->area; block->area = block->area->next) {
+		for (; block->first < block->area->reach; block->first += BLOCK_PAGES)
+			if (size_up(block, heat))
+				return true;
+		block->first = 0;
+	}
+	return false;
+}
+
+/* sign is 1 to make a held block count as huge, or -1 for the reverse. */
+static void count_block(struct xpfo_tenant *tenant, struct piece block, int sign)
+{
+	piece_change(block, PAGE_HUGE, sign > 0 ? PAGE_HUGE : 0);
+	tenant->huge += sign * (ptrdiff_t)BLOCK_PAGES;
+	huge_add_padding(tenant, &tenant->huge_free, sign * (ptrdiff_t)(BLOCK_PAGES - piece_count(block, PAGE_OWNED)));
+}
+
+static bool collapse(struct xpfo_tenant *tenant, struct frame_run run, struct os_ring *ring)
+{
+	tenant_unlock(tenant);
+
+	bool done =
+		os_allow_huge(run_view(run), OS_HUGE_SIZE, true) && os_collapse(ring, run_file(run), run_offset(run));
+
+	os_allow_huge(run_view(run), OS_HUGE_SIZE, false);
+	pthread_mutex_lock(&tenant->lock);
+	return done;
+}
+
+int huge_promote(struct xpfo_tenant *tenant, const struct block *block, struct os_ring *ring)
+{
+	struct area *area = block->area;
+	int err = area_extend(tenant, area, block->first + BLOCK_PAGES);
+
+	if (err || (err = hold_pages(tenant, area_piece(area, block->first, BLOCK_PAGES)))) {
+		hold_watch(tenant);
+		return err;
+	}
+	/* Counted first, so that no free punches the block meanwhile. */
+	count_block(tenant, area_piece(area, block->first, BLOCK_PAGES), 1);
+	if (!collapse(tenant, (struct frame_run){area->extent, block->first, BLOCK_PAGES}, ring)) {
+		huge_split(tenant, area_piece(area, block->first, BLOCK_PAGES));
+		return -EAGAIN;
+	}
+	/* Nothing tells whether the tenant ever uses these, so they stay charged until it has freed as many. */
+	huge_add_padding(tenant, &tenant->huge_untouched,
+	                 (ptrdiff_t)min(block->untouched, tenant->pages - tenant->huge_untouched));
+	return 0;
+}
+
+void huge_split(struct xpfo_tenant *tenant, struct piece piece)
+{
+	if (!tenant->huge || !piece.area)
+		return;
+	for (size_t at = round_down(piece.run.first, BLOCK_PAGES); at < piece.run.first + piece.run.n;
+	     at += BLOCK_PAGES) {
+		if (piece.area->flags[at] & PAGE_HUGE) {
+			count_block(tenant, area_piece(piece.area, at, BLOCK_PAGES), -1);
+			hold_watch(tenant);
+		}
+	}
+}
+
+void huge_split_padded(struct xpfo_tenant *tenant)
+{
+	for (struct area *area = tenant->areas; area; area = area->next) {
+		for (size_t at = 0; tenant->huge_free && at + BLOCK_PAGES <= area->reach; at += BLOCK_PAGES) {
+			struct piece block = area_piece(area, at, BLOCK_PAGES);
+
+			if (piece_count(block, PAGE_OWNED) < BLOCK_PAGES)
+				huge_split(tenant, block);
+		}
+	}
+}
+
+void huge_forget(struct xpfo_tenant *tenant)
+{
+	huge_add_padding(tenant, &tenant->huge_free, -(ptrdiff_t)tenant->huge_free);
+	huge_add_padding(tenant, &tenant->huge_untouched, -(ptrdiff_t)tenant->huge_untouched);
+}

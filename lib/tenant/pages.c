@@ -1,0 +1,312 @@
+/* SPDX-License-Identifier: MIT */
+/* Handing pages to a tenant and taking them back. */
+#include "tenant/pages.h"
+
+#include "tenant/handoff.h"
+#include "tenant/hold.h"
+#include "tenant/huge.h"
+#include "tenant/kmap.h"
+#include "tenant/protect.h"
+#include "tenant/thread.h"
+
+/* From here on, punching and faulting in what is used beats clearing all of it. */
+#define PUNCH_TO_ZERO_PAGES 64
+
+int fail_cap(struct events *events, bool of_pool)
+{
+	add_relaxed(&events->cap_hits, 1);
+	return fail(ENOMEM, of_pool ? "the pool's cap (xpfo_pool_opts.max_bytes) is reached"
+	                            : "the tenant's cap (max_bytes) is reached");
+}
+
+bool pages_fit(const struct xpfo_tenant *tenant, size_t n)
+{
+	size_t cap = tenant->max_bytes >> page_shift;
+
+	return n <= cap && tenant->pages <= cap - n;
+}
+
+void pages_count(struct xpfo_tenant *tenant, ptrdiff_t change)
+{
+	tenant->pages += change;
+	tenant->peak_pages = max(tenant->peak_pages, tenant->pages);
+	if (unlikely(tenant->huge_untouched > tenant->pages))
+		huge_add_padding(tenant, &tenant->huge_untouched, (ptrdiff_t)(tenant->pages - tenant->huge_untouched));
+}
+
+static int zero_bytes(struct xpfo_tenant *tenant, const struct os_file *file, char *addr, size_t len)
+{
+	if (self.tenant != tenant)
+		return os_file_write_zeros(file, offset_from(file->view, addr), len);
+	memset(addr, 0, len);
+	return 0;
+}
+
+/* Pages that are not held are holes already. */
+static int zero_piece(struct xpfo_tenant *tenant, struct piece piece)
+{
+	struct piece part;
+	int err = 0;
+
+	while (!err && piece_next(&piece, PAGE_HELD | PAGE_HUGE, &part)) {
+		if (!(*part.flags & PAGE_HELD))
+			continue;
+		if (part.run.n < PUNCH_TO_ZERO_PAGES || *part.flags & PAGE_HUGE || tenant->flags & XPFO_TENANT_LOCK)
+			err = zero_bytes(tenant, run_file(part.run), run_view(part.run), run_len(part.run));
+		else
+			run_punch(part.run);
+	}
+	return err;
+}
+
+/* Hands out free pages within the area's reach. */
+static int hand_out(struct xpfo_tenant *tenant, struct piece piece, struct page_request request, bool trimmed)
+{
+	size_t fresh = piece.run.n - piece_count(piece, PAGE_HELD);
+
+	/* Cached pages that do not suit must not take a tenant's memory past its cap. */
+	if (fresh && !trimmed && !pages_fit(tenant, tenant->cached - tenant->huge_free + fresh))
+		return OVER_TENANT_CAP;
+
+	int err = request.zeroed && fresh < piece.run.n ? zero_piece(tenant, piece) : 0;
+
+	if (err || (fresh && (err = hold_pages(tenant, piece))))
+		return err;
+	runs_take(&piece.area->runs, piece.run.first, piece.run.n);
+	piece_change(piece, 0, request.kind);
+	hold_count_cached(tenant, piece, -1);
+	pages_count(tenant, (ptrdiff_t)piece.run.n);
+	return 0;
+}
+
+/* The lowest place for the request in an area, which may lie past its end. */
+static size_t place_in(const struct area *area, struct page_request request, size_t slack)
+{
+	size_t first = runs_find(&area->runs, request.n + slack);
+
+	if (!slack)
+		return first;
+	return offset_from(area->base,
+	                   (char *)round_up((uintptr_t)area->base + (first << page_shift), request.alignment)) >>
+	       page_shift;
+}
+
+static int get_locked(struct xpfo_tenant *tenant, struct page_request request, bool trimmed, struct page_grant *out)
+{
+	size_t slack = request.alignment > PAGE_BYTES ? (request.alignment >> page_shift) - 1 : 0, first = 0;
+	struct area *area = tenant->areas;
+	int err;
+
+	if (!pages_fit(tenant, request.n))
+		return OVER_TENANT_CAP;
+	if (request.n > tenant->pool->frames.max_pages)
+		return OVER_POOL_CAP;
+	if (request.n + slack > RUNS_MAX / 4)
+		return fail_too_large();
+	for (; area; area = area->next) {
+		if (unlikely(area->away))
+			area_collect_returns(tenant, area);
+		first = place_in(area, request, slack);
+		if (first + request.n <= extent_pages(area->extent))
+			break;
+	}
+	if (!area) {
+		if ((err = area_add(tenant, request.n + slack, &area)))
+			return err;
+		first = place_in(area, request, slack);
+	}
+	if ((err = area_extend(tenant, area, first + request.n)) ||
+	    (err = hand_out(tenant, area_piece(area, first, request.n), request, trimmed)))
+		return err;
+	*out = (struct page_grant){area->base + (first << page_shift),
+	                           {area->base, extent_pages(area->extent) << page_shift}};
+	return 0;
+}
+
+int pages_get(struct xpfo_tenant *tenant, struct page_request request, struct page_grant *out)
+{
+	/* Room is made first from the tenant's own free pages, then from everybody's. */
+	for (unsigned attempt = 0;; attempt++) {
+		int err = tenant_lock(tenant);
+
+		if (err)
+			return err;
+		err = get_locked(tenant, request, attempt > 0, out);
+		tenant_unlock(tenant);
+		if (likely(err <= 0))
+			return err;
+		if (request.optional)
+			return -ENOMEM;
+		if (attempt == 0)
+			err = xpfo_tenant_trim(tenant);
+		else if (attempt == 1 && err == OVER_POOL_CAP)
+			err = hold_reclaim(tenant->pool, request.n);
+		else
+			return fail_cap(&tenant->events, err == OVER_POOL_CAP);
+		if (err)
+			return err;
+	}
+}
+
+bool pages_get_at(struct xpfo_tenant *tenant, char *addr, size_t n)
+{
+	if (tenant_lock(tenant))
+		return false;
+
+	struct area *area = area_of(tenant, addr - 1);
+	size_t first = offset_from(area->base, addr) >> page_shift;
+	bool got = pages_fit(tenant, n) && first + n <= extent_pages(area->extent) &&
+	           runs_all_free(&area->runs, first, n) && !area_extend(tenant, area, first + n) &&
+	           !hand_out(tenant, area_piece(area, first, n), (struct page_request){.kind = PAGE_HEAP}, false);
+
+	tenant_unlock(tenant);
+	return got;
+}
+
+static void put_locked(struct xpfo_tenant *tenant, struct piece piece)
+{
+	piece_change(piece, PAGE_OWNED, 0);
+	hold_count_cached(tenant, piece, 1);
+	pages_count(tenant, -(ptrdiff_t)piece.run.n);
+	hold_freed(tenant, piece);
+}
+
+void pages_put(struct xpfo_tenant *tenant, char *addr, size_t n)
+{
+	if (tenant_lock(tenant))
+		return;
+
+	struct area *area = area_of(tenant, addr);
+
+	put_locked(tenant, area_piece(area, offset_from(area->base, addr) >> page_shift, n));
+	tenant_unlock(tenant);
+}
+
+int pages_wipe(struct xpfo_tenant *tenant, void *addr, size_t len)
+{
+	struct piece piece;
+
+	if (self.tenant == tenant && len < PUNCH_TO_ZERO_PAGES * PAGE_BYTES) {
+		explicit_bzero(addr, len);
+		return 0;
+	}
+
+	int err = tenant_lock(tenant);
+
+	if (err)
+		return err;
+	if (piece_find(tenant, addr, len, PAGE_HEAP, &piece))
+		err = len == run_len(piece.run) ? zero_piece(tenant, piece)
+		                                : zero_bytes(tenant, run_file(piece.run), addr, len);
+	tenant_unlock(tenant);
+	return err;
+}
+
+uint8_t pages_flags_at(struct xpfo_tenant *tenant, const void *addr)
+{
+	struct piece piece;
+
+	if (tenant_lock(tenant))
+		return 0;
+
+	uint8_t flags = piece_find(tenant, addr, 1, 0xff, &piece) ? *piece.flags : 0;
+
+	tenant_unlock(tenant);
+	return flags;
+}
+
+static int add_flags(struct xpfo_tenant *tenant, const void *addr, size_t len, uint8_t flags)
+{
+	struct piece piece;
+	int err = tenant_lock(tenant);
+
+	if (err)
+		return err;
+	if (!(err = piece_find_raw(tenant, addr, len, &piece)))
+		piece_change(piece, 0, flags);
+	tenant_unlock(tenant);
+	return err;
+}
+
+int pages_check(struct xpfo_tenant *tenant, const void *addr, size_t len)
+{
+	return add_flags(tenant, addr, len, 0);
+}
+
+int pages_mark_io(struct xpfo_tenant *tenant, void *addr, size_t len)
+{
+	return add_flags(tenant, addr, len, PAGE_IO);
+}
+
+int xpfo_pages_alloc(struct xpfo_tenant *tenant, size_t len, void **out)
+{
+	struct page_grant grant;
+	int err = out ? check_pages(NULL, len) : fail_null();
+
+	if (err ||
+	    (err = pages_get(tenant, (struct page_request){.n = len >> page_shift, .kind = PAGE_RAW, .zeroed = true},
+	                     &grant)))
+		return err;
+	*out = grant.addr;
+	return 0;
+}
+
+static int free_locked(struct xpfo_tenant *tenant, void *addr, size_t len)
+{
+	struct piece piece;
+	int err = piece_find_raw(tenant, addr, len, &piece);
+
+	if (err || (err = windows_check_clear(tenant, piece.run)))
+		return err;
+	if (!piece.area)
+		return gift_free(tenant, piece);
+	if ((err = protect_piece(tenant, piece, false)))
+		return err;
+	/* A cached page that the host view still reaches would be a readable free frame. */
+	if ((tenant->flags & XPFO_TENANT_WIPE || tenant->pool->frames.host_view == HOST_VIEW_OPEN) &&
+	    (err = zero_piece(tenant, piece)))
+		return err;
+	put_locked(tenant, piece);
+	return 0;
+}
+
+int xpfo_pages_free(struct xpfo_tenant *tenant, void *addr, size_t len)
+{
+	int err = tenant_lock(tenant);
+
+	if (err)
+		return err;
+	err = free_locked(tenant, addr, len);
+	tenant_unlock(tenant);
+	return err;
+}
+
+static int discard_locked(struct xpfo_tenant *tenant, void *addr, size_t len)
+{
+	struct piece piece;
+	int err = piece_find_raw(tenant, addr, len, &piece);
+
+	if (err)
+		return err;
+	if (piece_count(piece, PAGE_PROTECTED))
+		return fail(EFAULT, "a page of the range is write-protected");
+	if (piece_count(piece, PAGE_IO))
+		return fail(EBUSY, "a page of the range is registered for I/O, which a discard would cut off");
+	/* Memory that comes back by a fault would not be locked. */
+	if (tenant->flags & XPFO_TENANT_LOCK)
+		return zero_piece(tenant, piece);
+	huge_split(tenant, piece);
+	run_punch(piece.run);
+	return 0;
+}
+
+int xpfo_pages_discard(struct xpfo_tenant *tenant, void *addr, size_t len)
+{
+	int err = tenant_lock_all(tenant);
+
+	if (err)
+		return err;
+	err = discard_locked(tenant, addr, len);
+	tenant_unlock_all(tenant);
+	return err;
+}

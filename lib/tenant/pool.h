@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: MIT */
+/* A pool: its frames, its policy and its tenants. */
+#pragma once
+
+#include "flush/flush.h"
+#include "tenant/keeper.h"
+
+#define FEATURE_COUNT (XPFO_FEATURE_PROCESS_MADVISE + 1)
+
+struct events {
+	atomic_ullong enters, opens, waits, wait_ns, max_wait_ns, cap_hits;
+};
+
+struct xpfo_pool {
+	struct xpfo_pool_opts opts; /* with the defaults filled in */
+	unsigned generation;
+	atomic_size_t refs; /* the creator's, and one per tenant handle */
+	struct frames frames;
+	struct flush flush;
+
+	pthread_mutex_t lock; /* guards the lists and the probes; taken after a tenant's lock */
+	struct list tenants;
+	size_t tenant_count;
+	struct events past; /* of the host and of destroyed tenants */
+	struct keeper keeper;
+
+	atomic_uint probed; /* a bit per feature */
+	_Atomic(const char *) why_not[FEATURE_COUNT];
+	struct os_fd uffd;
+
+	atomic_size_t padding;        /* pages, summed over the tenants */
+	atomic_bool may_reclaim;      /* a tenant may have cached pages since the last reclaim */
+	pthread_mutex_t reclaim_lock; /* taken before any tenant's locks */
+};
+
+/* 0 if the handle can be used in this process. */
+MUST_USE int pool_check(const struct xpfo_pool *pool);
+
+void pool_unref(struct xpfo_pool *pool);
+
+void pool_add(struct xpfo_pool *pool, struct xpfo_tenant *tenant);
+void pool_remove(struct xpfo_pool *pool, struct xpfo_tenant *tenant);
+
+/* Whether the pool uses a feature. The first call probes, so a feature that is off or unneeded is never touched. */
+bool pool_has(struct xpfo_pool *pool, enum xpfo_feature feature);
+
+/* Records what trying to use a feature showed: NULL, or why it cannot be used. */
+void pool_note_feature(struct xpfo_pool *pool, enum xpfo_feature feature, const char *why_not);
+
+static inline bool pool_disables(const struct xpfo_pool *pool, enum xpfo_feature feature)
+{
+	return pool->opts.disabled_features & 1U << feature;
+}

@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A tenant.
+ *
+ * Locks are taken in this order: the gate's or one tenant's upkeep, its heap's, its own, the pool's, the frames'.
+ * Nothing holds the locks of two tenants.
+ */
+#pragma once
+
+#include "tenant/pool.h"
+#include "util/error.h"
+#include "util/ranges.h"
+
+/* The layer above hangs its heap here. */
+struct tenant_heap {
+	const struct tenant_heap_ops {
+		size_t (*live_bytes)(struct tenant_heap *heap);
+		void (*trim)(struct tenant_heap *heap);    /* gives up the empty slabs that it safely can */
+		void (*detach)(struct tenant_heap *heap);  /* the calling thread is leaving, and has a cache */
+		void (*destroy)(struct tenant_heap *heap); /* the handle is being freed */
+	} *ops;
+};
+
+struct xpfo_tenant {
+	/* Read with no lock. */
+	_Atomic uint64_t pass; /* who is inside: see gate.c */
+	_Atomic uint64_t heat; /* see heat.h */
+	struct events events;
+	struct xpfo_pool *pool;
+	_Atomic(struct tenant_heap *) heap;
+	_Atomic(struct window *) windows;
+	_Atomic(void *) user;
+	atomic_uint refs; /* one until it is destroyed, and one per xpfo_tenant_ref() */
+	unsigned generation;
+	unsigned flags;
+	int node;
+	int key; /* of its seat; changes only while nothing of it is open */
+	atomic_bool marked_hot;
+	atomic_bool watched; /* by the keeper */
+	atomic_bool no_room; /* it is hot, and a budget keeps something from it */
+	atomic_bool open;    /* its view; changes under lock */
+	atomic_bool dead;    /* changes under lock */
+
+	/* Held while frames are worked on with lock dropped, and by whoever would change their owner meanwhile. */
+	pthread_mutex_t upkeep;
+
+	pthread_mutex_t lock; /* guards what follows, and the flags of its pages */
+	struct area *areas;   /* oldest first */
+	struct ranges gifts;  /* of the tenant view: its frames outside its areas */
+	size_t max_bytes;
+	size_t pages, peak_pages; /* handed out, gifts included */
+	size_t cached;            /* held but free; the pool is charged for pages + cached */
+	size_t cached_low;        /* the least since the keeper last looked: that many were not needed */
+	size_t huge;              /* in huge blocks */
+	size_t huge_free;         /* cached in huge blocks */
+	size_t huge_untouched;    /* handed out, but resident only because their block became huge */
+	size_t soft_protected;    /* write-protected with mprotect */
+	unsigned entered;         /* threads that keep the view open; unused with keys */
+	unsigned spares;          /* reserved for closing the view */
+	unsigned open_windows;
+	unsigned surveyed; /* the epoch in which its blocks were last sized up for huge pages */
+	bool apart;        /* it has mappings of its own */
+	bool apart_stale;  /* and gifts that have not */
+	bool unsurveyed;   /* it has grown since then */
+	bool unswept;      /* it has freed pages that the keeper has not dealt with */
+
+	/* The keeper's own: what it saw at its last visit. */
+	unsigned seen_enters;
+	bool seen_idle;
+
+	bool shut_by_pool;            /* under the pool's lock, like the links */
+	struct list link, watch_link; /* in pool->tenants and keeper->watched */
+	char name[];
+};
+
+static inline int fail_inherited(void)
+{
+	return fail(ESTALE, "the handle was inherited through fork, and works only in the parent");
+}
+
+static inline int fail_destroyed(void)
+{
+	return fail(ESTALE, "the tenant has been destroyed");
+}
+
+/* 0 if the handle can be used in this process. */
+static inline MUST_USE int tenant_check(const struct xpfo_tenant *tenant)
+{
+	if (unlikely(!tenant))
+		return fail_null();
+	return likely(tenant->generation == os_generation) ? 0 : fail_inherited();
+}
+
+static inline void tenant_unlock(struct xpfo_tenant *tenant)
+{
+	pthread_mutex_unlock(&tenant->lock);
+}
+
+/* Returns 0 with the lock held, if the handle can be used and the tenant is alive. */
+static inline MUST_USE int tenant_lock(struct xpfo_tenant *tenant)
+{
+	int err = tenant_check(tenant);
+
+	if (err)
+		return err;
+	pthread_mutex_lock(&tenant->lock);
+	if (likely(!load_relaxed(&tenant->dead)))
+		return 0;
+	tenant_unlock(tenant);
+	return fail_destroyed();
+}
+
+/* The same with upkeep too. */
+MUST_USE int tenant_lock_all(struct xpfo_tenant *tenant);
+void tenant_unlock_all(struct xpfo_tenant *tenant);
+
+/* Frees all that a tenant owns, once gate_shut() has succeeded. */
+void tenant_dismantle(struct xpfo_tenant *tenant);
