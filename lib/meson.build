@@ -9,6 +9,9 @@ policies = [
 
 # Includes point down this list only.
 xpfo_sources = files(
+  'sched/batch.c',
+  'sched/groups.c',
+
   'heap/block.c',
   'heap/cache.c',
   'heap/heap.c',
@@ -41,6 +44,7 @@ xpfo_sources = files(
   'frame/grace.c',
   'frame/loose.c',
 
+  'os/bell.c',
   'os/chores.c',
   'os/file.c',
   'os/keys.c',
