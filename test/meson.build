@@ -39,6 +39,7 @@ harness_dep = declare_dependency(
 #   suites += executable('NAME', ..., dependencies: [harness_dep, ...], override_options: one_unit)
 # and gets a subdir() line below. Each suite runs once in each lane.
 core_sources = files(
+  'batch_test.cc',
   'enter_test.cc',
   'fault_test.cc',
   'guarantees_test.cc',
@@ -58,6 +59,7 @@ core_sources = files(
   'side_doors_test.cc',
 )
 suites = [executable('core', core_sources, dependencies: [harness_dep, libnuma, liburing], override_options: one_unit)]
+subdir('examples')
 
 lanes = {'no_features': {'XPFO_TEST_DISABLE': 'all'}}
 foreach policy : policies

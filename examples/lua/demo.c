@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: MIT */
+/* Runs Lua scripts in separate tenants, then shows one over-read with and without libxpfo. */
+#include <err.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "script.h"
+#include "watchdog.h"
+
+#define ALICE SCRIPTS_DIR "/alice.lua"
+#define BOB SCRIPTS_DIR "/bob.lua"
+
+static const char usage[] = "Usage: demo [SCRIPT.lua...]\n"
+			    "Runs each script in a tenant of its own, with 1 GiB and 10 s of CPU time, and calls its\n"
+			    "handle(query) if it has one. Then shows one over-read, on malloc and on libxpfo.\n";
+
+static void check(int error)
+{
+	if (error)
+		errx(1, "%s", xpfo_last_error());
+}
+
+static struct script describe(const char *path, struct xpfo_pool *pool)
+{
+	return (struct script){
+		.name = basename(path), .path = path, .pool = pool, .max_bytes = 1 << 30, .limit_ms = 10000};
+}
+
+static void show(const char *label, struct text text)
+{
+	printf("  %s: ", label);
+	fwrite(text.data, 1, text.len, stdout);
+	if (!text.len || text.data[text.len - 1] != '\n')
+		putchar('\n');
+}
+
+static bool call_handler(struct script *script, const char *label)
+{
+	struct text reply;
+
+	check(xpfo_enter(script->tenant));
+	bool ok = script_handle(script, "", &reply);
+	if (ok)
+		show(label, reply); /* the reply lies in the tenant's heap, so use it before leaving */
+	xpfo_leave();
+	return ok;
+}
+
+static bool run_script(struct script *script)
+{
+	struct xpfo_tenant_stats stats = {.size = sizeof(stats)};
+
+	printf("%s\n", script->name);
+	if (!script_start(script) || (script->has_handler && !call_handler(script, "handle() returned"))) {
+		printf("  failed: %s\n", script->error);
+		return false;
+	}
+	check(xpfo_tenant_get_stats(script->tenant, &stats));
+	printf("  its heap, closed again, holds %zu KiB at %p\n", stats.heap_bytes >> 10, (void *)script->lua);
+	return true;
+}
+
+/* All the interpreters are alive at once. One that fails does not stop the rest. */
+static bool run_scripts(struct xpfo_pool *pool, char **paths, int count)
+{
+	struct script *scripts = calloc(count, sizeof(*scripts));
+	bool ok = true;
+
+	if (!scripts)
+		err(1, "calloc");
+	for (int i = 0; i < count; i++) {
+		scripts[i] = describe(paths[i], pool);
+		ok &= run_script(&scripts[i]);
+	}
+	for (int i = 0; i < count; i++)
+		script_stop(&scripts[i]);
+	free(scripts);
+	return ok;
+}
+
+/* Returns whether Bob got Alice's secret. */
+static bool overread(struct xpfo_pool *pool)
+{
+	struct script alice = describe(ALICE, pool), bob = describe(BOB, pool);
+	struct text loot;
+
+	if (!script_start(&alice) || !script_start(&bob))
+		errx(1, "%s%s", alice.error, bob.error);
+	if (pool)
+		check(xpfo_enter(bob.tenant));
+	bool leaked = script_overread(&bob, alice.secret, &loot);
+	if (leaked)
+		show("LEAKED", loot);
+	else
+		printf("  STOPPED: %s\n", bob.error);
+	xpfo_leave();
+
+	if (!leaked && !call_handler(&alice, "alice.lua is still served"))
+		errx(1, "%s", alice.error);
+	script_stop(&alice);
+	script_stop(&bob);
+	return leaked;
+}
+
+int main(int argc, char **argv)
+{
+	static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
+	char *own[] = {ALICE, BOB, SCRIPTS_DIR "/primes.lua"};
+	struct xpfo_pool *pool;
+
+	int option = getopt_long(argc, argv, "h", options, NULL);
+	if (option != -1) {
+		fputs(usage, option == 'h' ? stdout : stderr);
+		return option == 'h' ? 0 : 2;
+	}
+	watchdog_start();
+	check(xpfo_pool_create(NULL, &pool));
+
+	puts("== Each script runs in a tenant of its own ==");
+	bool ok = optind < argc ? run_scripts(pool, argv + optind, argc - optind)
+	                        : run_scripts(pool, own, sizeof(own) / sizeof(*own));
+
+	puts("\n== Serving bob.lua, a bug reads past the end of a string, as far as alice.lua's secret ==");
+	puts("with plain malloc");
+	ok &= overread(NULL);
+	puts("with libxpfo");
+	ok &= !overread(pool);
+
+	check(xpfo_pool_destroy(pool));
+	watchdog_stop();
+	return !ok;
+}

@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: MIT */
+/* Lua's standard library, less all that reaches files, processes or raw memory, and so other tenants. */
+#include "library.h"
+
+#include <lauxlib.h>
+#include <lualib.h>
+#include <stdio.h>
+
+#include "watchdog.h"
+
+static void put(const char *text, size_t len)
+{
+	watchdog_hold();
+	fwrite(text, 1, len, stdout);
+	watchdog_release();
+}
+
+static void put_arguments(lua_State *lua, bool tabs)
+{
+	for (int i = 1, count = lua_gettop(lua); i <= count; i++) {
+		size_t len;
+		const char *text = luaL_tolstring(lua, i, &len);
+
+		if (tabs && i > 1)
+			put("\t", 1);
+		put(text, len);
+		lua_pop(lua, 1);
+	}
+}
+
+static int io_write(lua_State *lua)
+{
+	put_arguments(lua, false);
+	return 0;
+}
+
+static int print(lua_State *lua)
+{
+	put_arguments(lua, true);
+	put("\n", 1);
+	return 0;
+}
+
+/* Lua does not check bytecode, which could therefore read and write anywhere. */
+static int load_text(lua_State *lua)
+{
+	if (lua_gettop(lua) < 3)
+		lua_settop(lua, 3);
+	lua_pushliteral(lua, "t");
+	lua_replace(lua, 3);
+	lua_pushvalue(lua, lua_upvalueindex(1));
+	lua_insert(lua, 1);
+	lua_call(lua, lua_gettop(lua) - 1, LUA_MULTRET);
+	return lua_gettop(lua);
+}
+
+/* libc's calendar takes a lock, so the watchdog must wait. No metamethod or finalizer may loop meanwhile. */
+static int call_held(lua_State *lua)
+{
+	luaL_argcheck(lua, !lua_istable(lua, 1) || !lua_getmetatable(lua, 1), 1, "plain table expected");
+	lua_pushvalue(lua, lua_upvalueindex(1));
+	lua_insert(lua, 1);
+
+	bool collecting = lua_gc(lua, LUA_GCISRUNNING) > 0;
+	if (collecting)
+		lua_gc(lua, LUA_GCSTOP);
+	watchdog_hold();
+	int status = lua_pcall(lua, lua_gettop(lua) - 1, 1, 0);
+	watchdog_release();
+	if (collecting)
+		lua_gc(lua, LUA_GCRESTART);
+	return status == LUA_OK ? 1 : lua_error(lua);
+}
+
+/* Copies a function from the table below the top of the stack to the one on top, behind a wrapper if there is one. */
+static void keep(lua_State *lua, const char *name, lua_CFunction wrapper)
+{
+	lua_getfield(lua, -2, name);
+	if (wrapper)
+		lua_pushcclosure(lua, wrapper, 1);
+	lua_setfield(lua, -2, name);
+}
+
+void library_open(lua_State *lua)
+{
+	static const luaL_Reg whole[] = {
+		{LUA_GNAME, luaopen_base},        {LUA_COLIBNAME, luaopen_coroutine}, {LUA_MATHLIBNAME, luaopen_math},
+		{LUA_STRLIBNAME, luaopen_string}, {LUA_TABLIBNAME, luaopen_table},    {LUA_UTF8LIBNAME, luaopen_utf8},
+	};
+	static const luaL_Reg io[] = {{"write", io_write}, {NULL, NULL}};
+	int top = lua_gettop(lua);
+
+	for (size_t i = 0; i < sizeof(whole) / sizeof(*whole); i++)
+		luaL_requiref(lua, whole[i].name, whole[i].func, true);
+
+	lua_pushnil(lua);
+	lua_setglobal(lua, "dofile");
+	lua_pushnil(lua);
+	lua_setglobal(lua, "loadfile");
+	lua_getglobal(lua, "load");
+	lua_pushcclosure(lua, load_text, 1);
+	lua_setglobal(lua, "load");
+	lua_register(lua, "print", print);
+
+	lua_newtable(lua);
+	luaL_setfuncs(lua, io, 0);
+	lua_setglobal(lua, LUA_IOLIBNAME);
+
+	luaopen_os(lua);
+	lua_newtable(lua);
+	keep(lua, "clock", NULL);
+	keep(lua, "difftime", NULL);
+	keep(lua, "date", call_held);
+	keep(lua, "time", call_held);
+	lua_setglobal(lua, LUA_OSLIBNAME);
+
+	lua_settop(lua, top);
+}

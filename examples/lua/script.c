@@ -1,0 +1,223 @@
+/* SPDX-License-Identifier: MIT */
+/* Puts a Lua interpreter in a tenant, and turns all that can go wrong there into an error of that script. */
+#include "script.h"
+
+#include <ctype.h>
+#include <err.h>
+#include <errno.h>
+#include <lauxlib.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <xpfo/fault.h>
+
+#include "library.h"
+#include "watchdog.h"
+
+/* One trip into the interpreter. */
+struct call {
+	struct script *script;
+	lua_CFunction body; /* gets this struct, and returns a string or nothing */
+	struct text in, out;
+	bool ok, in_time;
+};
+
+/* This is all that Lua needs to live in a tenant. */
+static void *tenant_alloc(void *arg, void *ptr, size_t old_size, size_t size)
+{
+	(void)arg;
+	(void)old_size;
+	watchdog_hold();
+	if (size) {
+		ptr = ptr ? xpfo_realloc(ptr, size) : xpfo_malloc(size);
+	} else {
+		xpfo_free(ptr);
+		ptr = NULL;
+	}
+	watchdog_release();
+	return ptr;
+}
+
+static void *malloc_alloc(void *arg, void *ptr, size_t old_size, size_t size)
+{
+	struct script *script = arg;
+	size_t others = script->malloc_bytes - (ptr ? old_size : 0);
+
+	if (size > script->max_bytes - others)
+		return NULL;
+	watchdog_hold();
+	if (size) {
+		ptr = realloc(ptr, size);
+	} else {
+		free(ptr);
+		ptr = NULL;
+	}
+	if (ptr || !size)
+		script->malloc_bytes = others + size;
+	watchdog_release();
+	return ptr;
+}
+
+/* The script chose the words, and they may end up on a terminal. */
+static bool set_error(struct script *script, const char *why)
+{
+	snprintf(script->error, sizeof(script->error), "%s", why);
+	for (char *c = script->error; *c; c++)
+		if (iscntrl((unsigned char)*c))
+			*c = ' ';
+	return false;
+}
+
+static void run_protected(void *arg)
+{
+	struct call *call = arg;
+	struct script *script = call->script;
+
+	if (!script->lua)
+		script->lua = lua_newstate(script->tenant ? tenant_alloc : malloc_alloc, script);
+	lua_State *lua = script->lua;
+	if (!lua) {
+		set_error(script, "not enough memory");
+		return;
+	}
+	lua_settop(lua, 0);
+	lua_pushcfunction(lua, call->body);
+	lua_pushlightuserdata(lua, call);
+	call->ok = lua_pcall(lua, 1, 1, 0) == LUA_OK;
+	/* Converting any other type could raise an error, and nothing would catch it here. */
+	if (lua_type(lua, -1) == LUA_TSTRING)
+		call->out.data = lua_tolstring(lua, -1, &call->out.len);
+	if (!call->ok)
+		set_error(script, call->out.data ? call->out.data : "the script raised an error that is not a string");
+}
+
+static void run_timed(void *arg)
+{
+	struct call *call = arg;
+
+	call->in_time = watchdog_run(run_protected, call, call->script->limit_ms);
+}
+
+/* Three nets, from the inside out: Lua's errors, the time limit, and violations. */
+static bool run(struct script *script, lua_CFunction body, struct text in, struct text *out)
+{
+	struct call call = {.script = script, .body = body, .in = in};
+	struct xpfo_fault fault;
+	int error = 0;
+
+	if (script->tenant)
+		error = xpfo_call(script->tenant, run_timed, &call, &fault);
+	else
+		run_timed(&call);
+	if (!error && call.in_time) {
+		*out = call.out;
+		return call.ok;
+	}
+
+	watchdog_cancel();
+	set_error(script, !error ? "time limit exceeded" : error == -EFAULT ? fault.message : xpfo_last_error());
+	/* Too damaged to close. A tenant gives its memory back anyway; on malloc it is lost, and counts against the
+	 * cap. */
+	script->lua = NULL;
+	if (script->tenant)
+		xpfo_tenant_retire(script->tenant, 0);
+	return false;
+}
+
+static int load_file(lua_State *lua)
+{
+	struct script *script = ((struct call *)lua_touserdata(lua, 1))->script;
+
+	library_open(lua);
+	watchdog_hold(); /* a FILE is open */
+	int status = luaL_loadfilex(lua, script->path, "t");
+	watchdog_release();
+	if (status != LUA_OK)
+		return lua_error(lua);
+	lua_call(lua, 0, 0);
+
+	lua_pushglobaltable(lua);
+	lua_pushliteral(lua, "handle");
+	script->has_handler = lua_rawget(lua, -2) != LUA_TNIL;
+	lua_pushliteral(lua, "secret");
+	if (lua_rawget(lua, -3) == LUA_TSTRING) {
+		script->secret.data = lua_tolstring(lua, -1, &script->secret.len);
+		luaL_ref(lua, LUA_REGISTRYINDEX); /* so that it stays there */
+	}
+	return 0;
+}
+
+bool script_start(struct script *script)
+{
+	struct xpfo_tenant_opts opts = {
+		.size = sizeof(opts), .name = script->name, .max_bytes = script->max_bytes, .user = script};
+	struct text nothing = {0};
+
+	script_stop(script);
+	if (script->pool && xpfo_tenant_create(script->pool, &opts, &script->tenant))
+		return set_error(script, xpfo_last_error());
+	if (run(script, load_file, nothing, &nothing))
+		return true;
+	script_stop(script);
+	return false;
+}
+
+static void close_lua(void *lua)
+{
+	lua_close(lua);
+}
+
+void script_stop(struct script *script)
+{
+	if (script->lua && !script->tenant)
+		watchdog_run(close_lua, script->lua, script->limit_ms); /* finalizers may loop */
+	if (xpfo_tenant_destroy(script->tenant))
+		errx(1, "cannot destroy a tenant: %s", xpfo_last_error());
+	script->tenant = NULL;
+	script->lua = NULL;
+	script->secret = (struct text){0};
+}
+
+static int call_handler(lua_State *lua)
+{
+	struct call *call = lua_touserdata(lua, 1);
+
+	if (lua_getglobal(lua, "handle") == LUA_TNIL)
+		return luaL_error(lua, "the script defines no function handle(query)");
+	lua_pushstring(lua, call->in.data);
+	lua_call(lua, 1, 1);
+	if (!lua_tostring(lua, -1))
+		return luaL_error(lua, "handle() returned %s, not a string", luaL_typename(lua, -1));
+	return 1;
+}
+
+bool script_handle(struct script *script, const char *query, struct text *out)
+{
+	return run(script, call_handler, (struct text){.data = query}, out);
+}
+
+/* The bug: nothing checks the offset. A sanitizer would rightly stop it first, and hide what the heap does. */
+__attribute__((no_sanitize("address", "thread", "undefined"), noinline)) static void
+slice(char *to, const volatile char *from, ptrdiff_t offset, size_t len)
+{
+	for (size_t i = 0; i < len; i++)
+		to[i] = from[offset + (ptrdiff_t)i];
+}
+
+static int read_too_far(lua_State *lua)
+{
+	struct text target = ((struct call *)lua_touserdata(lua, 1))->in;
+	const char *mine = lua_pushliteral(lua, "ping");
+	luaL_Buffer reply;
+
+	/* The worst case: whoever sent the offset knows exactly how memory is laid out. */
+	ptrdiff_t offset = (intptr_t)target.data - (intptr_t)mine;
+	slice(luaL_buffinitsize(lua, &reply, target.len), mine, offset, target.len);
+	luaL_pushresultsize(&reply, target.len);
+	return 1;
+}
+
+bool script_overread(struct script *script, struct text target, struct text *out)
+{
+	return run(script, read_too_far, target, out);
+}

@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: MIT */
+/* Runs requests for this worker's tenants, in batches, so that those of one tenant share a switch. */
+#include <errno.h>
+#include <stdlib.h>
+#include <xpfo/batch.h>
+
+#include "folder.h"
+#include "server.h"
+
+struct tenants {
+	struct folder folder;
+	struct xpfo_batch *batch;
+	struct event *batch_ready;
+	struct event *rescan;
+};
+
+static void finish(struct site *site, struct request *request, bool ok, struct text body)
+{
+	site->requests++;
+	if (ok) {
+		request->reply(request, HTTP_OK, body);
+		return;
+	}
+	site->errors++;
+	request_fail(request, HTTP_INTERNAL, site->script.error);
+}
+
+/* Inside the site's tenant, if it has one. */
+static void serve(struct site *site, struct request *request)
+{
+	struct text body = {0};
+	bool ok;
+
+	if (request->kind == REQUEST_OVERREAD) {
+		struct site *victim = folder_find(&request->tenants->folder, request->query);
+
+		if (!victim || !victim->script.secret.data) {
+			request_fail(request, HTTP_NOTFOUND,
+			             "the query must name a tenant of the same worker with a secret");
+			return;
+		}
+		ok = script_overread(&site->script, victim->script.secret, &body);
+	} else {
+		ok = script_handle(&site->script, request->query, &body);
+	}
+	if (!site->script.lua)
+		site_stopped(site);
+	finish(site, request, ok, body);
+}
+
+static void on_turn(void *arg, int error)
+{
+	struct request *request = arg;
+
+	if (!error)
+		serve(xpfo_tenant_user(xpfo_current()), request);
+	else if (error == -ECANCELED || error == -ESTALE)
+		tenants_submit(request->tenants,
+		               request); /* the script was stopped or replaced meanwhile: look again */
+	else
+		request_fail(request, HTTP_SERVUNAVAIL, strerror(-error));
+}
+
+void tenants_submit(struct tenants *tenants, struct request *request)
+{
+	request->tenants = tenants;
+	if (request->kind == REQUEST_STATS) {
+		stats_reply(&tenants->folder, request);
+		return;
+	}
+
+	struct site *site = folder_find(&tenants->folder, request->name);
+	if (!site)
+		request_fail(request, HTTP_NOTFOUND, "no such tenant");
+	else if (!site_revive(site))
+		finish(site, request, false, (struct text){0});
+	else if (!site->script.tenant)
+		serve(site, request);
+	else if (xpfo_batch_add(tenants->batch, site->script.tenant, on_turn, request))
+		request_fail(request, HTTP_SERVUNAVAIL, xpfo_last_error());
+}
+
+static void on_batch_ready(evutil_socket_t fd, short what, void *batch)
+{
+	(void)fd;
+	(void)what;
+	if (xpfo_batch_run(batch))
+		errx(1, "%s", xpfo_last_error());
+}
+
+static void on_rescan(evutil_socket_t fd, short what, void *folder)
+{
+	(void)fd;
+	(void)what;
+	folder_scan(folder);
+}
+
+struct tenants *tenants_new(struct worker *worker)
+{
+	struct timeval period = {.tv_sec = options.rescan_ms / 1000, .tv_usec = options.rescan_ms % 1000 * 1000L};
+	struct tenants *tenants = must(calloc(1, sizeof(*tenants)));
+
+	tenants->folder = (struct folder){.worker = worker->index, .pool = worker->pool};
+	folder_scan(&tenants->folder);
+	tenants->rescan = must(event_new(worker->base, -1, EV_PERSIST, on_rescan, &tenants->folder));
+	must_work(event_add(tenants->rescan, &period));
+
+	if (xpfo_batch_create(NULL, &tenants->batch))
+		errx(1, "%s", xpfo_last_error());
+	tenants->batch_ready = must(event_new(worker->base, xpfo_batch_fd(tenants->batch), EV_READ | EV_PERSIST,
+	                                      on_batch_ready, tenants->batch));
+	must_work(event_add(tenants->batch_ready, NULL));
+	return tenants;
+}
+
+void tenants_free(struct tenants *tenants)
+{
+	event_free(tenants->rescan);
+	event_free(tenants->batch_ready);
+	if (xpfo_batch_destroy(tenants->batch))
+		errx(1, "%s", xpfo_last_error());
+	folder_clear(&tenants->folder);
+	free(tenants);
+}

@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Abandons a call that runs too long, by jumping out of a timer's signal.
+ *
+ * Lua's count hook would be gentler, but it slows every instruction and never fires in a finalizer or a pattern match.
+ * The jump leaves an interpreter in no state to be closed, which a tenant makes harmless: its heap goes as a whole.
+ */
+#include "watchdog.h"
+
+#include <err.h>
+#include <setjmp.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifndef sigev_notify_thread_id
+#define sigev_notify_thread_id _sigev_un._tid
+#endif
+
+enum {
+	TICK_MS = 10
+};
+
+_Thread_local volatile sig_atomic_t watchdog_holds;
+_Thread_local volatile sig_atomic_t watchdog_overdue;
+
+static _Thread_local volatile sig_atomic_t ticks_left; /* 0 outside a call */
+static _Thread_local sigjmp_buf way_out;
+static _Thread_local timer_t timer;
+
+void watchdog_bite(void)
+{
+	siglongjmp(way_out, 1);
+}
+
+static void on_tick(int signo)
+{
+	(void)signo;
+	if (ticks_left == 0 || --ticks_left > 0)
+		return;
+	watchdog_overdue = true;
+	if (watchdog_holds == 0)
+		watchdog_bite();
+}
+
+void watchdog_start(void)
+{
+	/* With SA_NODEFER the jump has no signal mask to restore, so a call need not save one. */
+	struct sigaction action = {.sa_handler = on_tick, .sa_flags = SA_RESTART | SA_NODEFER};
+	struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGVTALRM};
+	struct timespec tick = {.tv_nsec = TICK_MS * 1000000L};
+
+	event.sigev_notify_thread_id = gettid();
+	if (sigaction(SIGVTALRM, &action, NULL) || timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) ||
+	    timer_settime(timer, 0, &(struct itimerspec){tick, tick}, NULL))
+		err(1, "cannot start the watchdog's timer");
+}
+
+void watchdog_stop(void)
+{
+	if (timer_delete(timer))
+		err(1, "cannot stop the watchdog's timer");
+}
+
+void watchdog_cancel(void)
+{
+	ticks_left = 0;
+	watchdog_overdue = false;
+	watchdog_holds = 0;
+}
+
+bool watchdog_run(void (*fn)(void *arg), void *arg, unsigned limit_ms)
+{
+	if (sigsetjmp(way_out, 0)) {
+		watchdog_cancel();
+		return false;
+	}
+	ticks_left = (int)((limit_ms + TICK_MS - 1) / TICK_MS + 1); /* the first tick may come at once */
+	fn(arg);
+	watchdog_cancel();
+	return true;
+}

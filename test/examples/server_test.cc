@@ -1,0 +1,358 @@
+// SPDX-License-Identifier: MIT
+// The Lua server, through its port.
+#include "program.h"
+#include "support/harness.h"
+
+#include <deque>
+#include <set>
+#include <sys/stat.h>
+
+using testing::HasSubstr;
+using testing::Not;
+
+namespace
+{
+
+const char counter[] = "local n = 0 function handle(query) n = n + 1 return query .. n end";
+const char evaluator[] = "function handle(query) return load((query:gsub('+', ' ')))() end";
+
+MATCHER_P2(Fails, status, why, "")
+{
+	return arg.status == status && arg.body.find(why) != std::string::npos;
+}
+
+Reply ok(const std::string &body)
+{
+	return {200, body};
+}
+
+class Server : public testing::Test
+{
+protected:
+	void start(Words flags)
+	{
+		flags.insert(flags.begin(),
+		             {LUA_SERVER, "--port=0", "--scripts", folder.path, "--time-limit-ms=20000"});
+		flags.insert(flags.end(), mode.begin(), mode.end());
+		server = std::make_unique<Program>(flags);
+		std::string line = server->read_line(), prefix = "listening on http://127.0.0.1:";
+		if (!line.starts_with(prefix))
+			throw std::runtime_error(line);
+		port = std::stoi(line.substr(prefix.size()));
+		client = std::make_unique<Client>(port);
+	}
+
+	// So every test also checks for a clean shutdown, with no crash on the way.
+	void TearDown() override
+	{
+		if (!server || !server->pid)
+			return;
+		kill(server->pid, SIGTERM);
+		EXPECT_EQ(server->finish(), 0) << server->output;
+		EXPECT_THAT(server->output, Not(HasSubstr("died")));
+	}
+
+	Reply get(const std::string &target) { return client->get(target); }
+
+	// A number from the line of the statistics page that starts with the subject.
+	long stat(const std::string &subject, const std::string &key)
+	{
+		std::string page = "\n" + get("/-/stats").body;
+		std::string line = page.substr(page.find("\n" + subject + " "));
+		return std::stol(line.substr(line.find(" " + key + "=") + key.size() + 2));
+	}
+
+	Words mode;
+	Folder folder;
+	std::unique_ptr<Program> server;
+	std::unique_ptr<Client> client;
+	int port = 0;
+};
+
+struct Mode {
+	const char *name;
+	Words flags;
+};
+
+void PrintTo(const Mode &mode, std::ostream *out)
+{
+	*out << mode.name;
+}
+
+class EveryMode : public Server, public testing::WithParamInterface<Mode>
+{
+protected:
+	void SetUp() override
+	{
+		mode = GetParam().flags;
+		if (is("keys"))
+			NEED_KEYS();
+	}
+
+	static bool is(std::string_view name) { return name == GetParam().name; }
+};
+
+INSTANTIATE_TEST_SUITE_P(Server, EveryMode,
+                         testing::Values(Mode{"xpfo", {}}, Mode{"none", {"--protect=none"}},
+                                         Mode{"workers", {"--workers=3"}},
+                                         Mode{"plain_threads", {"--protect=plain", "--threads=3"}},
+                                         Mode{"keys", {"--threads=3"}}),
+                         [](const auto &mode) { return mode.param.name; });
+
+TEST_P(EveryMode, OneConnectionReachesEveryTenantAndEachKeepsItsState)
+{
+	for (int i = 0; i < 20; i++) // more than there are keys
+		folder.write("t" + std::to_string(i) + ".lua", counter);
+	start({});
+	for (int i = 0; i < 40; i++)
+		ASSERT_EQ(get("/t" + std::to_string(i % 20) + "?a=%20&b"), ok(i < 20 ? "a=%20&b1" : "a=%20&b2"));
+	EXPECT_EQ(get("/t0"), ok("3"));
+	EXPECT_EQ(stat("tenant=t0", "requests"), 3);
+	EXPECT_GT(stat("tenant=t19", "heap_bytes"), 10000);
+}
+
+TEST_P(EveryMode, ConcurrentClientsEachGetTheirOwnReplies)
+{
+	for (const char *name : {"a.lua", "b.lua", "c.lua"})
+		folder.write(name, "function handle(query) return (query .. '\\0'):rep(query) end");
+	start({});
+	in_parallel(6, [&](int me) {
+		Client mine(port);
+		for (int i = 0; i < 20; i++) {
+			std::string query = std::to_string(i == 10 ? 50000 + me : i * 6 + me), expected;
+			for (int n = std::stoi(query); n > 0; n--)
+				expected += query + '\0';
+			ASSERT_EQ(mine.get("/" + std::string(1, "abc"[i % 3]) + "?" + query), ok(expected));
+		}
+	});
+}
+
+TEST_P(EveryMode, ABrokenOrHungryScriptIsAnErrorForThatTenantAlone)
+{
+	folder.write("good.lua", counter);
+	folder.write("syntax.lua", "function handle(");
+	folder.write("empty.lua", "");
+	folder.write("glutton.lua", "x = ('x'):rep(1 << 24)");
+	folder.write("eval.lua", evaluator);
+	start({"--cap-mib=2"});
+	EXPECT_EQ(get("/good"), ok("1"));
+	EXPECT_THAT(get("/syntax"), Fails(500, "syntax.lua:1:"));
+	EXPECT_THAT(get("/empty"), Fails(500, "no function handle"));
+	EXPECT_THAT(get("/glutton"), Fails(500, "not enough memory"));
+	EXPECT_THAT(get("/eval?error('oops')"), Fails(500, "oops"));
+	EXPECT_THAT(get("/eval?error{}"), Fails(500, "not a string"));
+	EXPECT_THAT(get("/eval?return{}"), Fails(500, "returned table"));
+	EXPECT_THAT(get("/eval?t={}for+i=1,1e9+do+t[i]=('x'):rep(9999)end"), Fails(500, "not enough memory"));
+	EXPECT_EQ(get("/good"), ok("2"));
+	EXPECT_EQ(stat("tenant=eval", "errors"), 4);
+	EXPECT_LE(stat("tenant=eval", "heap_bytes"), long(2 * MiB));
+}
+
+TEST_P(EveryMode, ALoopIsStoppedWhereverItSpins)
+{
+	SKIP_UNLESS(!under_tsan, "ThreadSanitizer holds signals back while Lua runs");
+	SKIP_UNLESS(!under_asan || !is("none"), "on malloc, an abandoned interpreter does leak");
+	const Words loops = {
+		"while true do end",
+		"while true do pcall(function() while true do local t = {} end end) end",
+		"coroutine.wrap(function() while true do os.date() end end)()",
+		"setmetatable({}, {__gc = function() while true do end end}) collectgarbage()",
+		"('a'):rep(99):find(('a*'):rep(99) .. 'b')",
+	};
+	for (size_t i = 0; i < loops.size(); i++)
+		folder.write(std::to_string(i) + ".lua",
+		             "function handle(query) if query == 'spin' then " + loops[i] + " end return 'fine' end");
+	folder.write("good.lua", counter);
+	start({is("keys") ? "--time-limit-ms=400" : "--time-limit-ms=20"}); // keys may mean an emulator
+	for (size_t i = 0; i < loops.size(); i++) {
+		EXPECT_THAT(get("/" + std::to_string(i) + "?spin"), Fails(500, "time limit")) << loops[i];
+		EXPECT_EQ(get("/" + std::to_string(i)), ok("fine"));
+		EXPECT_EQ(get("/good"), ok(std::to_string(i + 1)));
+	}
+}
+
+TEST_P(EveryMode, TheOverreadLeaksWithoutIsolationAndIsContainedWithIt)
+{
+	folder.write("alice.lua", std::string("secret = 'swordfish' ") + counter);
+	for (char name = 'a'; name <= 'h'; name++)
+		folder.write(name + std::string(".lua"), counter);
+	start({"--enable-overread"});
+	std::string thief = "a";
+	while (stat("tenant=" + thief, "worker") != stat("tenant=alice", "worker"))
+		thief[0]++;
+	EXPECT_EQ(get("/alice"), ok("1"));
+	EXPECT_EQ(get("/" + thief), ok("1"));
+	EXPECT_EQ(get("/alice/overread?alice"), ok("swordfish"));
+	EXPECT_THAT(get("/alice/overread?" + thief), Fails(404, "secret"));
+
+	Reply loot = get("/" + thief + "/overread?alice");
+	if (is("none")) {
+		EXPECT_EQ(loot, ok("swordfish"));
+		return;
+	}
+	EXPECT_THAT(loot, Fails(500, "alice"));
+	EXPECT_THAT(loot.body, Not(HasSubstr("swordfish")));
+	EXPECT_EQ(get("/alice"), ok("2"));
+	EXPECT_EQ(get("/" + thief), ok("1")) << "it starts afresh";
+	EXPECT_EQ(stat("tenant=alice", "has_key"), is("keys"));
+}
+
+TEST_P(EveryMode, TenantsComeAndGoWithTheirFiles)
+{
+	folder.write("stays.lua", counter);
+	start({"--rescan-ms=2"});
+	EXPECT_EQ(get("/stays"), ok("1"));
+	EXPECT_THAT(get("/new"), Fails(404, "no such tenant"));
+	for (int i = 0; i < 4; i++) {
+		std::string version = std::to_string(i);
+		folder.write("new.lua", "function handle() return " + version + " end" + std::string(i, ' '));
+		ASSERT_TRUE(eventually([&] {
+			Reply reply = get("/new");
+			EXPECT_TRUE(i == 0 || reply.status == 200) << reply.body;
+			return reply == ok(version);
+		}));
+	}
+	ASSERT_EQ(unlink((folder.path + "/new.lua").c_str()), 0);
+	EXPECT_TRUE(eventually([&] { return get("/new").status == 404; }));
+	EXPECT_EQ(get("/stays"), ok("2"));
+}
+
+TEST_P(EveryMode, ShutdownFinishesTheRepliesThatItOwes)
+{
+	std::deque<Client> slow;
+	for (const char *name : {"a.lua", "b.lua"})
+		folder.write(name, "function handle() print 'begun' return ('x'):rep(6 << 20) end");
+	start({});
+	for (const char *target : {"/a", "/b"}) {
+		slow.emplace_back(port).send(target);
+		ASSERT_EQ(server->read_line(), "begun\n");
+	}
+	kill(server->pid, SIGINT);
+	for (Client &reader : slow)
+		EXPECT_EQ(reader.receive().body.size(), 6 * MiB);
+	EXPECT_EQ(server->finish(), 0);
+	EXPECT_EQ(server->output, "");
+}
+
+TEST_F(Server, OnlyScriptsInTheFolderAreServed)
+{
+	for (const char *name : {"a b\n%\xc3\xa9.lua", "stats.lua", ".hidden.lua", "notes.txt"})
+		folder.write(name, counter);
+	ASSERT_EQ(mkfifo((folder.path + "/pipe.lua").c_str(), 0600), 0);
+	start({});
+	EXPECT_EQ(get("/a%20b%0A%25%C3%A9"), ok("1"));
+	EXPECT_EQ(stat("tenant=a%20b%0A%25%C3%A9", "requests"), 1);
+	EXPECT_EQ(get("/stats"), ok("1"));
+	for (const char *target : {"/", "/.hidden", "/notes", "/pipe", "/stats.lua", "/stats/", "/stats%00", "/./stats",
+	                           "/stats/overread?stats"})
+		EXPECT_THAT(get(target), Fails(404, "no such")) << target;
+	client->send("/stats", "DELETE");
+	EXPECT_GE(client->receive().status, 400);
+}
+
+TEST_F(Server, ScriptsHaveNoWayToFilesProcessesOrBytecode)
+{
+	folder.write("eval.lua", evaluator);
+	start({});
+	for (std::string name : {"io.open", "io.popen", "os.execute", "os.exit", "os.getenv", "os.remove",
+	                         "os.setlocale", "dofile", "loadfile", "require", "package", "debug"})
+		EXPECT_EQ(get("/eval?return+type(" + name + ")"), ok("nil")) << name;
+	EXPECT_THAT(get("/eval?assert(load(string.dump(handle),'','b'))"), Fails(500, "binary chunk"));
+	EXPECT_THAT(get("/eval?os.time(setmetatable({},{}))"), Fails(500, "plain table"));
+	EXPECT_EQ(get("/eval?return+load('return+x','','t',{x=7})()"), ok("7"));
+}
+
+TEST_F(Server, AScriptThatKeepsFailingHasToWait)
+{
+	folder.write("bad.lua", "error('no\\27[2Jgood')");
+	start({});
+	for (int i = 0; i < 5; i++)
+		EXPECT_THAT(get("/bad"), Fails(500, "no [2Jgood"));
+	EXPECT_EQ(stat("tenant=bad", "stops"), 2);
+}
+
+TEST_F(Server, ThePoolsCapRefusesTheTenantThatWouldPassIt)
+{
+	folder.write("eval.lua", evaluator);
+	start({"--pool-cap-mib=4"});
+	EXPECT_THAT(get("/eval?return('x'):rep(5<<20)"), Fails(500, "not enough memory"));
+	EXPECT_EQ(get("/eval?return+1"), ok("1"));
+}
+
+TEST_F(Server, RequestsThatWaitTogetherShareASwitch)
+{
+	folder.write("a.lua", counter);
+	start({});
+	std::deque<Client> clients;
+	for (int i = 0; i < 8; i++)
+		ASSERT_EQ(clients.emplace_back(port).get("/a").status, 200);
+	long enters = stat("tenant=a", "enters");
+	auto worker = pid_t(stat("worker=0", "pid"));
+
+	kill(worker, SIGSTOP);
+	for (Client &each : clients)
+		each.send("/a");
+	kill(worker, SIGCONT);
+	std::set<std::string> replies;
+	for (Client &each : clients)
+		replies.insert(each.receive().body);
+	EXPECT_EQ(replies.size(), 8U);
+	EXPECT_LT(stat("tenant=a", "enters"), enters + 8);
+}
+
+TEST_F(Server, ClientsThatLeaveEarlyDoNoHarm)
+{
+	folder.write("big.lua", "function handle() return ('x'):rep(1 << 20) end");
+	start({"--workers=2"});
+	for (int i = 0; i < 10; i++)
+		Client(port).send(i % 2 ? "/big" : "/-/stats");
+	EXPECT_EQ(get("/big").body.size(), MiB);
+}
+
+TEST_F(Server, WorkersArePinnedAndOneThatDiesIsReplaced)
+{
+	folder.write("a.lua", counter);
+	start({"--workers=2"});
+	std::string owner = "worker=" + std::to_string(stat("tenant=a", "worker"));
+	auto pid = pid_t(stat(owner, "pid"));
+	cpu_set_t cpus;
+	ASSERT_EQ(sched_getaffinity(pid, sizeof(cpus), &cpus), 0);
+	EXPECT_EQ(CPU_COUNT(&cpus), 1);
+	EXPECT_NE(stat("worker=0", "pid"), stat("worker=1", "pid"));
+
+	kill(pid, SIGKILL);
+	EXPECT_THAT(server->read_line(), HasSubstr("starting another"));
+	EXPECT_TRUE(eventually([&] { return Client(port).get("/a") == ok("1"); }));
+}
+
+TEST_F(Server, WorkersDoNotOutliveAKilledSupervisor)
+{
+	start({"--workers=2"});
+	ASSERT_EQ(get("/-/stats").status, 200);
+	kill(server->pid, SIGKILL);
+	EXPECT_EQ(server->finish(), -SIGKILL); // it reads until the last worker has closed its output
+}
+
+TEST_F(Server, MistakesOnTheCommandLineAreNamed)
+{
+	start({});
+	std::vector<std::pair<Words, const char *>> mistakes = {
+		{{"--port=65536"}, "--port takes a number"},
+		{{"--cap-mib=1G"}, "--cap-mib takes a number"},
+		{{"--protect=some"}, "xpfo, plain or none"},
+		{{"--bind=nowhere"}, "numeric address"},
+		{{"--workers=2", "--threads=2"}, "not both"},
+		{{"--scripts", folder.path + "/missing"}, "missing: No such file"},
+		{{"--port", std::to_string(port)}, "already in use"},
+	};
+	if (!machine_has_keys())
+		mistakes.push_back({{"--threads=2"}, "use --workers"});
+	for (auto &[flags, message] : mistakes) {
+		flags.insert(flags.begin(), {LUA_SERVER, "--port=0", "--scripts", folder.path});
+		Program wrong(flags);
+		EXPECT_GT(wrong.finish(), 0);
+		EXPECT_THAT(wrong.output, HasSubstr(message));
+	}
+}
+
+} // namespace
