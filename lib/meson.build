@@ -91,4 +91,27 @@ libxpfo = shared_library('xpfo',
   install: true,
 )
 
-xpfo_dep = declare_dependency(include_directories: public_include, link_with: libxpfo, dependencies: threads)
+# The static library is one object whose hidden symbols are local, so that no internal name can clash with a program's.
+# With link-time optimisation, that object must hold machine code.
+finish_lto = get_option('b_lto') ? ['-flto'] : []
+if cc.get_id() == 'gcc'
+  finish_lto += '-flinker-output=nolto-rel'
+endif
+merged = custom_target(input: xpfo_objects, output: 'merged.o',
+  command: [cc.cmd_array(), '-r', '-nostdlib', finish_lto, '-o', '@OUTPUT@', '-Wl,--whole-archive', '@INPUT@'],
+)
+sealed = custom_target(input: merged, output: 'xpfo.o',
+  command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'],
+)
+libxpfo_static = static_library('xpfo', sealed, dependencies: [threads, liburing, libnuma], install: true)
+
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(libxpfo, description: 'A private heap for each tenant of a server',
+  libraries_private: [threads, liburing, libnuma])
+
+xpfo_dep = declare_dependency(
+  include_directories: public_include,
+  link_with: get_option('default_library') == 'static' ? libxpfo_static : libxpfo,
+  dependencies: threads,
+)
+meson.override_dependency('xpfo', xpfo_dep)
