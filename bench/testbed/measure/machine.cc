@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: MIT
+// Asks the CPU, the kernel and libxpfo what this machine is.
+#include "testbed/measure/machine.h"
+#include "common/handles.h"
+#include "common/shootdowns.h"
+#include "testbed/measure/clocks.h"
+#include "testbed/measure/mapping.h"
+
+#include <fmt/core.h>
+#include <fstream>
+#include <glob.h>
+#include <span>
+#include <sys/utsname.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace bench
+{
+
+namespace
+{
+
+std::string first_line(const char *path)
+{
+	std::string line;
+	std::getline(std::ifstream(path), line);
+	return line;
+}
+
+std::string cpuinfo(std::string_view field)
+{
+	std::ifstream file("/proc/cpuinfo");
+	for (std::string line; std::getline(file, line);)
+		if (const size_t colon = line.find(": "); line.starts_with(field) && colon != line.npos)
+			return line.substr(colon + 2);
+	return "unknown";
+}
+
+void add_line(std::string &text, const std::string &line)
+{
+	text += text.empty() ? line : "\n" + line;
+}
+
+std::string mitigations()
+{
+	glob_t files{};
+	if (glob("/sys/devices/system/cpu/vulnerabilities/*", 0, nullptr, &files) != 0)
+		return "unavailable";
+	std::string text;
+	for (const std::string path : std::span(files.gl_pathv, files.gl_pathc))
+		if (const std::string state = first_line(path.c_str()); state != "Not affected")
+			add_line(text, fmt::format("{}: {}", path.substr(path.rfind('/') + 1), state));
+	globfree(&files);
+	return text.empty() ? "none needed" : text;
+}
+
+std::string features()
+{
+	const Pool pool = make_pool();
+	std::string text;
+	for (int i = 0; const char *name = xpfo_feature_name(xpfo_feature(i)); i++) {
+		const char *why = nullptr;
+		const bool used = xpfo_pool_feature(pool.get(), xpfo_feature(i), &why) == 0;
+		add_line(text,
+		         used ? fmt::format("{}: yes", name) : fmt::format("{}: no ({})", name, why ? why : "unknown"));
+	}
+	return text;
+}
+
+#ifdef __x86_64__
+Facts describe_cpu()
+{
+	unsigned a = 0, b = 0, c = 0, d = 0;
+	const bool invlpgb = __get_cpuid(0x80000008, &a, &b, &c, &d) && b >> 3 & 1;
+	const bool guest = __get_cpuid(1, &a, &b, &c, &d) && c >> 31;
+	unsigned vendor[4] = {};
+	if (guest)
+		__cpuid(0x40000000, a, vendor[0], vendor[1], vendor[2]);
+	return {
+		{"CPU", fmt::format("{} (family {}, model {})", cpuinfo("model name"), cpuinfo("cpu family"),
+	                            cpuinfo("model\t"))},
+		{"INVLPGB",
+	         invlpgb ? "supported; flushes that use it send no interrupt and are not counted" : "not supported"},
+		{"virtualisation", guest ? fmt::format("guest of {}", reinterpret_cast<const char *>(vendor)) : "none"},
+	};
+}
+#else
+Facts describe_cpu()
+{
+	const std::string vendor = first_line("/sys/class/dmi/id/sys_vendor");
+	return {
+		{"CPU", fmt::format("implementer {}, part {}", cpuinfo("CPU implementer"), cpuinfo("CPU part"))},
+		{"INVLPGB", "not supported: it is an x86 instruction"},
+		{"virtualisation", vendor.empty() ? "unknown" : "unknown; the firmware is from " + vendor},
+	};
+}
+#endif
+
+} // namespace
+
+Facts describe_machine()
+{
+	utsname system{};
+	check_sys(uname(&system), "uname");
+	Facts facts = describe_cpu();
+	facts["CPU"] += fmt::format(", {} online", sysconf(_SC_NPROCESSORS_ONLN));
+	facts["cycle counter"] = CycleCounter().name();
+	facts["kernel"] = fmt::format("{} {} {}, {}", system.sysname, system.release, system.machine, system.version);
+	facts["libxpfo"] = XPFO_BENCH_VERSION;
+	facts["libxpfo features"] = features();
+	facts["mitigations"] = mitigations();
+	facts["page size"] = fmt::format("{} KiB", page_size() >> 10);
+	facts["shootdown counter"] = shootdowns() ? shootdown_counter : "unavailable";
+	return facts;
+}
+
+} // namespace bench

@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: MIT
+// Runs cases side by side.
+#pragma once
+
+#include "testbed/measure/case.h"
+#include "testbed/options.h"
+
+namespace bench
+{
+
+// Repeats all cases in rounds until the options' time or count is used up, with progress on standard error.
+std::vector<Result> run_rounds(const std::vector<Case> &cases, const Options &options);
+
+} // namespace bench
