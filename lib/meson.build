@@ -14,6 +14,7 @@ xpfo_sources = files(
 
   'heap/block.c',
   'heap/cache.c',
+  'heap/checked.c',
   'heap/heap.c',
   'heap/slab.c',
   'heap/span.c',
@@ -54,6 +55,7 @@ xpfo_sources = files(
   'os/signal.c',
   'os/spare.c',
   'os/thread.c',
+  'os/tools.c',
   'os/uffd.c',
 
   'util/error.c',

@@ -12,6 +12,7 @@
 #include "os/process.h"
 #include "os/spare.h"
 #include "os/thread.h"
+#include "os/tools.h"
 #include "util/error.h"
 
 #define QUEUE_RANGES 64
@@ -62,6 +63,8 @@ static void drain(struct queue *queue)
 	if (!queue->count)
 		return;
 
+	tools_acquire(queue);
+
 	size_t n = flush_combine(queue->flush, queue->ranges, queue->count);
 
 	for (size_t i = 0; i < n; i++)
@@ -69,6 +72,7 @@ static void drain(struct queue *queue)
 	add_relaxed(&queue->flush->revocations, n);
 	os_spares_release(queue->spares);
 	queue->count = queue->bytes = queue->spares = 0;
+	tools_release(queue);
 	/* Pairs with the acquire in overlaps(): whoever skips this queue finds its ranges closed. */
 	store_release(&queue->hi, 0);
 }
@@ -227,6 +231,7 @@ static struct queue *adopt_queue(void)
 		queue = queue->next;
 	if (queue || !(queue = calloc(1, sizeof(*queue))))
 		return queue;
+	tools_release(queue);
 	queue->has_thread = true;
 	queue->next = deferred.queues;
 	while (!atomic_compare_exchange_weak(&deferred.queues, &queue->next, queue))
@@ -327,7 +332,12 @@ static void stop(struct flush *flush)
 
 static void forget(void)
 {
-	deferred = (struct deferred){.claim_lock = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
+	struct queue *queues = deferred.queues;
+
+	for (struct queue *queue = queues; queue; queue = queue->next)
+		*queue = (struct queue){.next = queue->next};
+	deferred = (struct deferred){
+		.queues = queues, .claim_lock = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
 	list_init(&deferred.members);
 	lean_on_barrier = false;
 	mine = NULL;

@@ -6,6 +6,7 @@
 #include <xpfo/xpfo.h>
 
 #include "frame/grace.h"
+#include "os/tools.h"
 #include "util/error.h"
 
 struct entry {
@@ -14,6 +15,7 @@ struct entry {
 };
 
 struct table {
+	struct table *inherited; /* see directory_forget() */
 	size_t count, live;
 	struct entry entries[];
 };
@@ -86,9 +88,25 @@ void directory_remove(struct segment *segment)
 
 void directory_forget(void)
 {
+	/* The parent's records cannot be freed safely. Keeping them in reach keeps leak checkers quiet. */
+	static struct table *volatile inherited;
+	struct table *table = atomic_exchange(&current, NULL);
+
+	if (table) {
+		table->inherited = inherited;
+		inherited = table;
+	}
 	lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	current = NULL;
 	grace_forget();
+}
+
+void directory_show_pointers(void)
+{
+	pthread_mutex_lock(&lock);
+	for (size_t i = 0; current && i < current->count; i++)
+		if (current->entries[i].segment)
+			os_file_scan(&current->entries[i].segment->file, tools_keep_pointers);
+	pthread_mutex_unlock(&lock);
 }
 
 bool directory_find(const void *addr, struct location *out)

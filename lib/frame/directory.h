@@ -12,6 +12,9 @@ void directory_remove(struct segment *segment);
 /* In a child of fork. */
 void directory_forget(void);
 
+/* Tells a leak checker about the pointers in every pool, as it cannot read closed memory. */
+void directory_show_pointers(void);
+
 struct location {
 	struct segment *segment;
 	struct extent *extent;     /* NULL in a slot that is not in use */

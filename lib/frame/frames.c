@@ -9,6 +9,7 @@
 #include "os/numa.h"
 #include "os/spare.h"
 #include "os/thread.h"
+#include "os/tools.h"
 #include "util/error.h"
 
 /* Each segment doubles the pool, from 128 MiB up to 256 GiB at a time. */
@@ -60,6 +61,13 @@ static void free_loose(struct loose *loose)
 	free(loose);
 }
 
+/* A leak checker would fault on pages that it takes for readable and that carry a key. */
+static void set_root(struct segment *segment, bool root)
+{
+	if (!os_keys_held())
+		tools_set_root(segment->file.view, segment->file.size, root);
+}
+
 static int segment_create(struct frames *frames, size_t slots, struct segment **out)
 {
 	struct segment *segment = calloc(1, sizeof(*segment) + slots * sizeof(segment->extents[0]));
@@ -80,6 +88,7 @@ static int segment_create(struct frames *frames, size_t slots, struct segment **
 		free(segment);
 		return err;
 	}
+	set_root(segment, true);
 	list_append(&frames->segments, &segment->link);
 	frames->slots += slots;
 	*out = segment;
@@ -91,6 +100,7 @@ static void segment_destroy(struct segment *segment)
 	segment->frames->slots -= segment->slots;
 	list_remove(&segment->link);
 	directory_remove(segment);
+	set_root(segment, false);
 	os_file_destroy(&segment->file);
 	for (size_t i = 0; i < segment->slots; i++)
 		free_loose(segment->extents[i].loose);

@@ -1,15 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* Blocks of any size: small ones come from slabs, and a large one is a span. */
 #include "heap/slab.h"
+#include "os/tools.h"
 
 static size_t pages_for(size_t size)
 {
 	return max(1, (size >> page_shift) + ((size & (PAGE_BYTES - 1)) != 0));
-}
-
-static size_t large_size(const struct span *span)
-{
-	return (size_t)span->pages << page_shift;
 }
 
 static int large_alloc(struct cache *cache, size_t size, size_t alignment, bool zeroed, void **out)
@@ -21,7 +17,7 @@ static int large_alloc(struct cache *cache, size_t size, size_t alignment, bool 
 
 	if (err)
 		return err;
-	cache_count(cache, large_size(span));
+	cache_count(cache, block_size(span));
 	*out = span->base;
 	return 0;
 }
@@ -63,13 +59,11 @@ complaint block_find(struct cache *cache, const void *ptr, struct span **out, si
 
 	if (!span)
 		return diagnose(cache->heap->tenant, ptr);
-	if (!span->size) {
-		*size = large_size(span);
+	*size = block_size(span);
+	if (!span->size)
 		return ptr == span->base ? NULL : INTERIOR_POINTER;
-	}
 	if (!slab_index(span, ptr, &index))
 		return INTERIOR_POINTER;
-	*size = span->size;
 	return slab_is_live(span, index) ? NULL : DOUBLE_FREE;
 }
 
@@ -78,6 +72,7 @@ complaint block_free(struct cache *cache, struct span *span, void *ptr)
 	struct heap *heap = cache->heap;
 	size_t index;
 
+	tools_release(span);
 	if (slab_index(span, ptr, &index))
 		return slab_free(cache, span, index);
 	pthread_mutex_lock(&heap->lock);
@@ -85,7 +80,7 @@ complaint block_free(struct cache *cache, struct span *span, void *ptr)
 	bool live = span->base == ptr && !span->size;
 
 	if (live) {
-		cache_count(cache, -large_size(span));
+		cache_count(cache, -block_size(span));
 		span_destroy(heap, span);
 	}
 	pthread_mutex_unlock(&heap->lock);
@@ -104,7 +99,7 @@ bool block_resize(struct cache *cache, struct span *span, size_t size)
 
 	size_t pages = pages_for(size), had = span->pages;
 
-	if (pages > had && !pages_get_at(tenant, span->base + large_size(span), pages - had))
+	if (pages > had && !pages_get_at(tenant, span->base + block_size(span), pages - had))
 		return false;
 	if (pages < had) {
 		char *tail = span->base + (pages << page_shift);

@@ -2,11 +2,14 @@
 /* A heap's life, and the caches that threads attach to it. */
 #include <stdlib.h>
 
+#include "heap/checked.h"
 #include "heap/slab.h"
+#include "os/tools.h"
 #include "tenant/thread.h"
 
 static struct heap *heap_from(struct tenant_heap *hooks)
 {
+	tools_acquire(hooks);
 	return container_of(hooks, struct heap, hooks);
 }
 
@@ -33,7 +36,12 @@ void cache_trim(struct cache *cache)
 static void trim(struct tenant_heap *hooks)
 {
 	struct heap *heap = heap_from(hooks);
+	struct cache *borrowed;
 
+	if (tools.asan && !cache_attach(heap->tenant, &borrowed)) {
+		quarantine_drain(borrowed, 0);
+		cache_detach(borrowed);
+	}
 	pthread_mutex_lock(&heap->lock);
 	for (struct cache *cache = heap->caches; cache; cache = cache->next)
 		if (!cache->attached || cache == self.cache)
@@ -52,6 +60,7 @@ static void destroy(struct tenant_heap *hooks)
 {
 	struct heap *heap = heap_from(hooks);
 
+	quarantine_destroy(heap);
 	spans_free_all(heap);
 	for (struct cache *cache = heap->caches, *next; cache; cache = next) {
 		next = cache->next;
@@ -73,6 +82,7 @@ static struct heap *heap_of(struct xpfo_tenant *tenant)
 	if (!heap)
 		return NULL;
 	*heap = (struct heap){.hooks.ops = &ops, .tenant = tenant, .lock = PTHREAD_MUTEX_INITIALIZER};
+	tools_release(&heap->hooks);
 	if (atomic_compare_exchange_strong(&tenant->heap, &hooks, &heap->hooks))
 		return heap;
 	free(heap);

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The heap's public calls. Each tries the thread's cache first, and leaves everything else to a slow twin. */
+#include "heap/checked.h"
 #include "heap/slab.h"
 #include "os/thread.h"
+#include "os/tools.h"
 #include "tenant/fault.h"
 #include "tenant/thread.h"
 
@@ -14,9 +16,19 @@ static int attach(void)
 
 	int err = cache_attach(self.tenant, &self.cache);
 
-	if (!(self.tenant->flags & XPFO_TENANT_WIPE))
+	if (!(self.tenant->flags & XPFO_TENANT_WIPE) && !tools.asan && !tools.tsan)
 		self.fast = self.cache;
 	return err;
+}
+
+static int alloc_in(struct cache *cache, size_t size, size_t alignment, bool zeroed, void **out)
+{
+	return (tools.asan ? checked_alloc : block_alloc)(cache, size, alignment, zeroed, out);
+}
+
+static complaint find_in(struct cache *cache, const void *ptr, struct span **span, size_t *size)
+{
+	return (tools.asan ? checked_find : block_find)(cache, ptr, span, size);
 }
 
 static NOINLINE void *alloc_slowly(size_t size, size_t alignment, bool zeroed)
@@ -24,7 +36,7 @@ static NOINLINE void *alloc_slowly(size_t size, size_t alignment, bool zeroed)
 	void *block;
 	int saved = errno, err = attach();
 
-	if (err || (err = block_alloc(self.cache, size, alignment, zeroed, &block))) {
+	if (err || (err = alloc_in(self.cache, size, alignment, zeroed, &block))) {
 		errno = err == -EPERM && !self.tenant ? EPERM : ENOMEM;
 		return NULL;
 	}
@@ -99,13 +111,13 @@ static int free_in(struct cache *cache, void *ptr, complaint *why)
 	struct span *span;
 	size_t size;
 
-	if ((*why = block_find(cache, ptr, &span, &size)))
+	if ((*why = find_in(cache, ptr, &span, &size)))
 		return 0;
 
 	int err = tenant->flags & XPFO_TENANT_WIPE ? pages_wipe(tenant, ptr, size) : 0;
 
 	if (!err)
-		*why = block_free(cache, span, ptr);
+		*why = (tools.asan ? checked_free : block_free)(cache, span, ptr);
 	return err;
 }
 
@@ -161,7 +173,7 @@ static struct span *find(const char *call, const void *ptr, size_t *size)
 		return span;
 	}
 
-	complaint why = block_find(cache_for(call, ptr), ptr, &span, size);
+	complaint why = find_in(cache_for(call, ptr), ptr, &span, size);
 
 	if (why)
 		heap_misuse(call, ptr, self.tenant, why);
@@ -182,11 +194,15 @@ static NOINLINE void *resize(void *ptr, size_t size)
 	size_t had;
 	struct span *span = find("realloc", ptr, &had);
 
-	if (block_resize(self.cache, span, size))
+	/* Like its own realloc, ASan's always moves, which shows up stale pointers. */
+	if (!tools.asan && block_resize(self.cache, span, size))
 		return ptr;
 
+	int saved = errno;
 	void *block = alloc(size);
 
+	if (!block && size <= had)
+		errno = saved;
 	if (!block)
 		return size <= had ? ptr : NULL;
 	memcpy(block, ptr, min(size, had));
@@ -231,7 +247,7 @@ int xpfo_tenant_malloc(struct xpfo_tenant *tenant, size_t size, void **out)
 
 	if (err)
 		return err;
-	err = block_alloc(cache, size, MIN_ALIGNMENT, false, out);
+	err = alloc_in(cache, size, MIN_ALIGNMENT, false, out);
 	return_cache(cache);
 	return err;
 }

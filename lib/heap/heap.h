@@ -70,8 +70,9 @@ struct heap {
 	unsigned attached;
 	struct span *unused; /* reused and not freed while any cache is attached, so a stale pointer finds a span */
 	size_t unused_count;
-	bool outgrown;               /* some map has an older one */
-	uint8_t growth[CLASS_COUNT]; /* slabs made so far: each is twice the last, up to a limit */
+	struct quarantine *quarantine; /* under ASan */
+	bool outgrown;                 /* some map has an older one */
+	uint8_t growth[CLASS_COUNT];   /* slabs made so far: each is twice the last, up to a limit */
 };
 
 /* Why a pointer cannot be freed: a sentence, or NULL. */
@@ -79,6 +80,11 @@ typedef const char *complaint;
 
 #define DOUBLE_FREE "double free, or use of a freed block"
 #define INTERIOR_POINTER "interior pointer, not the start of a block"
+
+static inline size_t block_size(const struct span *span)
+{
+	return span->size ? span->size : (size_t)span->pages << page_shift;
+}
 
 static inline void cache_count(struct cache *cache, size_t change)
 {

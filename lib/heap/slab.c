@@ -3,6 +3,7 @@
 #include "heap/slab.h"
 
 #include "os/process.h"
+#include "os/tools.h"
 
 /* Slabs grow to this size, or to SLAB_BLOCKS blocks if that is more. */
 #define SLAB_BYTES (32 * KIB)
@@ -217,10 +218,12 @@ static int refill(struct cache *cache, unsigned bin)
 		request = (struct page_request){.n = round_up(class_size(bin), PAGE_BYTES) >> page_shift,
 		                                .kind = PAGE_HEAP};
 		cache_trim(cache);
+		/* Making room may also have put free blocks in the bin. */
 		if ((err = span_create(heap, request, true, &slab)))
-			return err;
+			return cache->bins[bin] ? 0 : err;
 	}
 	format(slab, bin);
+	tools_poison(slab->base, (size_t)slab->pages << page_shift, POISON_OVERFLOW);
 	store_release(&slab->owner, cache);
 	bin_add(cache, slab);
 	return 0;
@@ -239,6 +242,7 @@ int slab_alloc(struct cache *cache, unsigned bin, void **out)
 		if (slab->used < slab->count) {
 			for (slab->cursor = 0; !(*out = slab_take(cache, slab));)
 				slab->cursor++;
+			tools_acquire(slab);
 			return 0;
 		}
 		bin_remove(cache, slab);

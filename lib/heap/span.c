@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "heap/slab.h"
+#include "os/tools.h"
 
 /* Enough for a request's worth of slabs to come and go without malloc. */
 #define UNUSED_KEPT 8
@@ -121,6 +122,7 @@ int span_create(struct heap *heap, struct page_request request, bool slab, struc
 
 void span_destroy(struct heap *heap, struct span *span)
 {
+	tools_acquire(span);
 	set_map(heap, span, span->size ? span->pages : 1, NULL);
 	pages_put(heap->tenant, span->base, span->pages);
 	store_relaxed(&span->owner, NOT_A_SLAB);

@@ -156,3 +156,14 @@ int os_file_write_zeros(const struct os_file *file, size_t offset, size_t len)
 		err = os_file_write(file, offset + done, zeros, min(len - done, sizeof(zeros)));
 	return err;
 }
+
+void os_file_scan(const struct os_file *file, void (*visit)(const uintptr_t *words, size_t n))
+{
+	uintptr_t words[4 * KIB / sizeof(uintptr_t)];
+
+	for (off_t at = 0; (at = lseek(file->handle.fd, at, SEEK_DATA)) >= 0; at += sizeof(words)) {
+		if (os_file_read(file, at, words, sizeof(words)))
+			return;
+		visit(words, ARRAY_LEN(words));
+	}
+}

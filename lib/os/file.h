@@ -32,3 +32,6 @@ MUST_USE int os_file_write(const struct os_file *file, size_t offset, const void
 
 /* Unlike a punch, keeps the pages. */
 MUST_USE int os_file_write_zeros(const struct os_file *file, size_t offset, size_t len);
+
+/* Passes all that is not a hole to visit, as far as it can be read. */
+void os_file_scan(const struct os_file *file, void (*visit)(const uintptr_t *words, size_t n));

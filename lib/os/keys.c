@@ -71,6 +71,11 @@ unsigned os_keys_acquire(int *keys, unsigned most)
 	return n;
 }
 
+bool os_keys_held(void)
+{
+	return load_relaxed(&held);
+}
+
 void os_keys_release(void)
 {
 	os_keys_deny_all();
@@ -96,7 +101,7 @@ void os_key_deny(int key)
 
 void os_keys_deny_all(void)
 {
-	if (load_relaxed(&held))
+	if (os_keys_held())
 		os_key_allow(OS_NO_KEY);
 }
 

@@ -13,6 +13,8 @@ bool os_keys_present(void);
 /* Takes up to most keys, denied to every thread, and returns how many. */
 unsigned os_keys_acquire(int *keys, unsigned most);
 
+bool os_keys_held(void);
+
 /* No page may carry them any more. */
 void os_keys_release(void);
 

@@ -12,6 +12,7 @@
 #include "os/file.h"
 #include "os/linux.h"
 #include "os/thread.h"
+#include "os/tools.h"
 #include "util/error.h"
 
 unsigned page_shift;
@@ -76,6 +77,8 @@ bool os_unmap_vector(const struct iovec *ranges, size_t n)
 
 const char *os_unmap_vector_probe(void)
 {
+	if (tools.valgrind)
+		return "Valgrind does not know process_madvise";
 	return os_unmap_vector(NULL, 0) ? NULL : "process_madvise is denied, or the kernel is older than 6.15";
 }
 

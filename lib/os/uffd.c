@@ -10,6 +10,7 @@
 #include "os/linux.h"
 #include "os/map.h"
 #include "os/thread.h"
+#include "os/tools.h"
 #include "util/error.h"
 
 static const char *open_uffd(struct os_fd *uffd)
@@ -29,6 +30,8 @@ static const char *open_uffd(struct os_fd *uffd)
 
 const char *os_uffd_open(struct os_fd *uffd)
 {
+	if (tools.valgrind)
+		return "Valgrind does not know userfaultfd";
 	/* A child's copy of the descriptor would control the parent's mappings. */
 	os_fork_block();
 

@@ -7,6 +7,7 @@
 #include "frame/directory.h"
 #include "frame/grace.h"
 #include "frame/loose.h"
+#include "os/tools.h"
 #include "os/uffd.h"
 #include "tenant/view.h"
 
@@ -137,6 +138,7 @@ void piece_disown(struct xpfo_tenant *tenant, struct piece piece)
 		os_unlock(run_host(piece.run), run_len(piece.run));
 	if (tenant->apart)
 		os_set_apart(run_view(piece.run), run_len(piece.run), false);
+	tools_unpoison(run_view(piece.run), run_len(piece.run));
 	memset(piece.flags, 0, piece.run.n);
 }
 

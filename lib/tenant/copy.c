@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Copies through the pool's file. The lock is held throughout, so that no frame changes owner under a copy. */
+#include "os/tools.h"
 #include "tenant/area.h"
 
 /* Returns 0 with the tenant locked. */
@@ -23,6 +24,8 @@ int xpfo_copy_from(struct xpfo_tenant *tenant, void *dst, const void *addr, size
 	if (len)
 		err = os_file_read(run_file(piece.run), offset_from(run_file(piece.run)->view, addr), dst, len);
 	tenant_unlock(tenant);
+	if (!err)
+		tools_check_buffer(dst, len, true);
 	return err;
 }
 
@@ -38,5 +41,9 @@ int xpfo_copy_to(struct xpfo_tenant *tenant, void *addr, const void *src, size_t
 	else if (len)
 		err = os_file_write(run_file(piece.run), offset_from(run_file(piece.run)->view, addr), src, len);
 	tenant_unlock(tenant);
-	return err;
+	if (err)
+		return err;
+	tools_check_buffer(src, len, false);
+	tools_defined(addr, len);
+	return 0;
 }

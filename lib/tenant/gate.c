@@ -251,6 +251,12 @@ static int enter_slowly(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 	return err ? refusal(err) : 0;
 }
 
+/* What race detectors are to treat as the lock that a thread takes on entering. */
+static void *sync_object(struct xpfo_tenant *tenant)
+{
+	return isolation == XPFO_ISOLATE_TENANTS ? (void *)&gate.line : tenant;
+}
+
 int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 {
 	uint64_t pass = load_relaxed(&tenant->pass);
@@ -262,11 +268,17 @@ int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 			return refusal(tenant->dead ? -ESTALE : -ECANCELED);
 		straight_in = (pass & (SEATED | SHUT)) == SEATED && !load_relaxed(&gate.overdue);
 	} while (!atomic_compare_exchange_weak(&tenant->pass, &pass, pass + (straight_in ? INSIDE : ARRIVING)));
-	return straight_in ? 0 : enter_slowly(tenant, timeout_ns);
+
+	int err = straight_in ? 0 : enter_slowly(tenant, timeout_ns);
+
+	if (!err)
+		tools_acquire(sync_object(tenant));
+	return err;
 }
 
 void gate_leave(struct xpfo_tenant *tenant)
 {
+	tools_release(sync_object(tenant));
 	if ((atomic_fetch_sub(&tenant->pass, INSIDE) & ALL_INSIDE) != INSIDE || likely(!gate.wake_first))
 		return;
 	gate_lock();
@@ -323,6 +335,7 @@ int gate_shut(struct xpfo_tenant *tenant)
 		if (pass & (ALL_INSIDE | ALL_ARRIVING))
 			return fail(EBUSY, "the tenant is entered, awaited or mapped");
 	} while (!atomic_compare_exchange_weak(&tenant->pass, &pass, pass | SHUT));
+	tools_acquire(sync_object(tenant));
 	return 0;
 }
 

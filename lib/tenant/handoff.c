@@ -3,6 +3,7 @@
 #include "tenant/handoff.h"
 
 #include "frame/loose.h"
+#include "os/tools.h"
 #include "tenant/hold.h"
 #include "tenant/huge.h"
 #include "tenant/kmap.h"
@@ -35,6 +36,7 @@ int xpfo_host_alloc(struct xpfo_pool *pool, size_t len, void **out)
 		return err;
 	}
 	*out = run_host(run);
+	tools_defined(*out, len);
 	return 0;
 }
 
@@ -93,6 +95,7 @@ static int give_claimed(struct xpfo_tenant *tenant, struct frame_run run)
 	} else {
 		ranges_add(&tenant->gifts, range_of(piece));
 	}
+	tools_defined(run_view(run), run_len(run));
 	tenant->apart_stale = tenant->apart;
 	pages_count(tenant, (ptrdiff_t)run.n);
 	return 0;
@@ -154,6 +157,7 @@ static int take_locked(struct xpfo_tenant *tenant, void *addr, size_t len, void 
 	}
 	pages_count(tenant, -(ptrdiff_t)piece.run.n);
 	*out = run_host(piece.run);
+	tools_defined(*out, len);
 	loose_assign(piece.run, OWNER_HOST);
 	return 0;
 }

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "os/spare.h"
+#include "os/tools.h"
 #include "tenant/thread.h"
 
 struct window {
@@ -60,6 +61,7 @@ static void close_window(struct xpfo_tenant *tenant, const struct window *window
 			for (const struct window *other = tenant->windows; other; other = other->next)
 				step = max(step, covered(other, addr));
 	}
+	tools_defined(window->addr, window->len);
 	os_spares_release(1);
 }
 
@@ -141,6 +143,7 @@ static int open_window(struct xpfo_tenant *tenant, void *addr, size_t len, struc
 		close_window(tenant, window);
 		return err;
 	}
+	tools_defined(window->host, len);
 	/* Pairs with step_count(): whoever shares the window sees its range, and finds it open. */
 	store_release(&window->count, 1);
 	tenant->open_windows++;

@@ -2,6 +2,7 @@
 /* Handing pages to a tenant and taking them back. */
 #include "tenant/pages.h"
 
+#include "os/tools.h"
 #include "tenant/handoff.h"
 #include "tenant/hold.h"
 #include "tenant/huge.h"
@@ -67,6 +68,9 @@ static int hand_out(struct xpfo_tenant *tenant, struct piece piece, struct page_
 	/* Cached pages that do not suit must not take a tenant's memory past its cap. */
 	if (fresh && !trimmed && !pages_fit(tenant, tenant->cached - tenant->huge_free + fresh))
 		return OVER_TENANT_CAP;
+
+	tools_unpoison(run_view(piece.run), run_len(piece.run));
+	tools_defined(run_view(piece.run), run_len(piece.run));
 
 	int err = request.zeroed && fresh < piece.run.n ? zero_piece(tenant, piece) : 0;
 
@@ -292,6 +296,7 @@ static int discard_locked(struct xpfo_tenant *tenant, void *addr, size_t len)
 		return fail(EFAULT, "a page of the range is write-protected");
 	if (piece_count(piece, PAGE_IO))
 		return fail(EBUSY, "a page of the range is registered for I/O, which a discard would cut off");
+	tools_defined(addr, len);
 	/* Memory that comes back by a fault would not be locked. */
 	if (tenant->flags & XPFO_TENANT_LOCK)
 		return zero_piece(tenant, piece);

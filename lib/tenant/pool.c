@@ -7,6 +7,7 @@
 #include "frame/directory.h"
 #include "os/spare.h"
 #include "os/thread.h"
+#include "os/tools.h"
 #include "tenant/gate.h"
 #include "tenant/thread.h"
 #include "util/sized.h"
@@ -32,6 +33,10 @@ static void forget_parent(void)
 static void set_up_once(void)
 {
 	os_map_init();
+	tools_init();
+	/* Handlers run last to first, so this one runs before the leak check. Without it, leaks are over-reported. */
+	if (tools.leak_check)
+		atexit(directory_show_pointers);
 	once_error = thread_watch_exits();
 	if (!once_error)
 		once_error = os_watch_forks(forget_parent);
@@ -150,7 +155,7 @@ int pool_check(const struct xpfo_pool *pool)
 
 void pool_unref(struct xpfo_pool *pool)
 {
-	if (atomic_fetch_sub(&pool->refs, 1) == 1)
+	if (refs_drop(&pool->refs))
 		free(pool);
 }
 

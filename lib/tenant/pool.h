@@ -3,6 +3,7 @@
 #pragma once
 
 #include "flush/flush.h"
+#include "os/tools.h"
 #include "tenant/keeper.h"
 
 #define FEATURE_COUNT (XPFO_FEATURE_PROCESS_MADVISE + 1)
@@ -14,7 +15,7 @@ struct events {
 struct xpfo_pool {
 	struct xpfo_pool_opts opts; /* with the defaults filled in */
 	unsigned generation;
-	atomic_size_t refs; /* the creator's, and one per tenant handle */
+	atomic_uint refs; /* the creator's, and one per tenant handle */
 	struct frames frames;
 	struct flush flush;
 
@@ -32,6 +33,16 @@ struct xpfo_pool {
 	atomic_bool may_reclaim;      /* a tenant may have cached pages since the last reclaim */
 	pthread_mutex_t reclaim_lock; /* taken before any tenant's locks */
 };
+
+/* True for the last reference, whose holder frees the object. */
+static inline bool refs_drop(atomic_uint *refs)
+{
+	tools_release(refs);
+	if (atomic_fetch_sub(refs, 1) > 1)
+		return false;
+	tools_acquire(refs);
+	return true;
+}
 
 /* 0 if the handle can be used in this process. */
 MUST_USE int pool_check(const struct xpfo_pool *pool);

@@ -144,7 +144,7 @@ struct xpfo_tenant *xpfo_tenant_ref(struct xpfo_tenant *tenant)
 
 void xpfo_tenant_unref(struct xpfo_tenant *tenant)
 {
-	if (!tenant || tenant->generation != os_generation || atomic_fetch_sub(&tenant->refs, 1) > 1)
+	if (!tenant || tenant->generation != os_generation || !refs_drop(&tenant->refs))
 		return;
 
 	struct tenant_heap *heap = tenant->heap;
