@@ -48,10 +48,9 @@ configure_gcc() {
 	CC=gcc CXX=g++ configure gcc -Ddebug=false
 }
 
-# configure_sanitized NAME SANITIZERS [C_FLAG]...
+# configure_sanitized NAME SANITIZERS [FLAG]...
 configure_sanitized() {
-	local flags="-gline-tables-only -fno-sanitize-recover=all"
-	CC=clang-19 CXX=clang++-19 configure "$1" -Db_sanitize="$2" -Db_lundef=false -Dbench=disabled -Dman=disabled \
-		-Ddebug=false -Doptimization=1 -Dc_args="$flags ${*:3}" -Dcpp_args="$flags" \
-		-Dc_link_args="${*:3}" -Dcpp_link_args="${*:3}"
+	local flags="-gline-tables-only -fno-sanitize-recover=all ${*:3}"
+	CC=clang-19 CXX=clang++-19 CFLAGS=$flags CXXFLAGS=$flags LDFLAGS=-Qunused-arguments configure "$1" \
+		-Db_sanitize="$2" -Db_lundef=false -Ddebug=false -Doptimization=1 -Dbench=disabled -Dman=disabled
 }
