@@ -16,3 +16,5 @@ xpfo_bench = executable('xpfo-bench', testbed_untimed, link_with: testbed_timed,
   cpp_args: testbed_args, dependencies: testbed_deps, override_options: one_unit + ['optimization=0'])
 test('xpfo-bench', find_program('python3', required: wanted, disabler: true),
   args: [files('testbed/test_command.py'), xpfo_bench], suite: 'bench', timeout: 180)
+
+subdir('peers')

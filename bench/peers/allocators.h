@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: MIT
+// The heaps that are compared, behind the same two inline calls.
+#pragma once
+
+#include "common/handles.h"
+#include "turns.h"
+
+#include <cstdlib>
+#include <dlfcn.h>
+#include <jemalloc/jemalloc.h>
+
+namespace peers
+{
+
+// A new tenant, entered.
+class TenantHeap
+{
+public:
+	explicit TenantHeap(unsigned flags = 0) : tenant_(bench::make_tenant(pool_, with(flags))) {}
+	static void *alloc(size_t size) { return bench::check_ptr(xpfo_malloc(size), "xpfo_malloc"); }
+	static void release(void *block) { xpfo_free(block); }
+	xpfo_tenant *tenant() const { return tenant_.get(); }
+
+private:
+	static xpfo_tenant_opts with(unsigned flags)
+	{
+		xpfo_tenant_opts opts{};
+		opts.flags = flags;
+		return opts;
+	}
+
+	bench::Pool pool_ = bench::make_pool();
+	bench::Tenant tenant_;
+	bench::Inside inside_{tenant_};
+};
+
+// How jemalloc keeps one tenant's blocks from another's: an arena with a tcache of its own.
+class JemallocArena
+{
+public:
+	void *alloc(size_t size) const { return bench::check_ptr(mallocx(size, arena_ | tcache_), "mallocx"); }
+	void release(void *block) const { dallocx(block, tcache_); }
+
+private:
+	static int create(const char *name)
+	{
+		unsigned index = 0;
+		size_t size = sizeof index;
+		if (const int error = mallctl(name, &index, &size, nullptr, 0))
+			bench::fail(error, name);
+		return static_cast<int>(index);
+	}
+
+	int arena_ = MALLOCX_ARENA(create("arenas.create"));
+	int tcache_ = MALLOCX_TCACHE(create("tcache.create"));
+};
+
+// Debian's jemalloc defines malloc too, and only the order of linking keeps it from replacing glibc's.
+class GlibcHeap
+{
+public:
+	GlibcHeap()
+	{
+		if (dlsym(RTLD_DEFAULT, "malloc") != dlsym(RTLD_DEFAULT, "__libc_malloc"))
+			throw std::runtime_error("malloc is not glibc's");
+	}
+
+	static void *alloc(size_t size) { return bench::check_ptr(malloc(size), "malloc"); }
+	static void release(void *block) { free(block); }
+};
+
+} // namespace peers

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: MIT
+// Rows for the speed of the heap, of pages and of a tenant's life.
+#include "allocators.h"
+#include "random.h"
+#include "tenants.h"
+
+#include <cstring>
+#include <openssl/crypto.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace peers
+{
+namespace
+{
+
+using bench::check;
+using bench::check_ptr;
+using bench::check_sys;
+
+struct WipedHeap : TenantHeap {
+	WipedHeap() : TenantHeap(XPFO_TENANT_WIPE) {}
+};
+
+struct OpensslHeap {
+	OpensslHeap() { expect(CRYPTO_secure_malloc_init(MiB, 16) != 0, "OpenSSL has no secure heap"); }
+	static void *alloc(size_t size) { return check_ptr(OPENSSL_secure_malloc(size), "OPENSSL_secure_malloc"); }
+	static void release(void *block) { OPENSSL_secure_free(block); }
+};
+
+struct Mix {
+	Sizes sizes;
+	size_t live;
+};
+
+// Frees a random one of the live blocks, allocates another of a random size, and writes its first byte.
+template <typename Heap> void replace_blocks(Mix mix)
+{
+	struct Step {
+		uint32_t slot, size;
+	};
+	const Heap heap;
+	Random random;
+	std::vector<void *> blocks(mix.live);
+	for (void *&block : blocks)
+		block = heap.alloc(mix.sizes.at(random.fraction()));
+	// Too many for a branch predictor to learn.
+	std::vector<Step> steps(std::max<size_t>(65536, 2 * mix.live));
+	for (Step &step : steps)
+		step = {static_cast<uint32_t>(random.below(mix.live)),
+		        static_cast<uint32_t>(mix.sizes.at(random.fraction()))};
+
+	const auto pass = [&heap, &steps, slots = blocks.data()] {
+		for (const Step step : steps) {
+			heap.release(slots[step.slot]);
+			touch(slots[step.slot] = heap.alloc(step.size));
+		}
+	};
+	time_turns(pass, 10ms, static_cast<double>(steps.size()));
+}
+
+// Allocates all the blocks and then frees them, as a request does.
+template <typename Heap> void burst(Mix mix)
+{
+	const Heap heap;
+	Random random;
+	std::vector<void *> blocks(mix.live);
+	std::vector<uint32_t> sizes(16 * mix.live);
+	for (uint32_t &size : sizes)
+		size = mix.sizes.at(random.fraction());
+
+	const auto pass = [&] {
+		for (auto size = sizes.begin(); size != sizes.end();) {
+			for (void *&block : blocks)
+				touch(block = heap.alloc(*size++));
+			for (void *block : blocks)
+				heap.release(block);
+		}
+	};
+	time_turns(pass, 10ms, static_cast<double>(sizes.size()));
+}
+
+void page_from_pages()
+{
+	const TenantHeap heap;
+	time_turns([tenant = heap.tenant(), size = page_size()] {
+		void *page = nullptr;
+		check(xpfo_pages_alloc(tenant, size, &page), "xpfo_pages_alloc");
+		touch(page);
+		check(xpfo_pages_free(tenant, page, size), "xpfo_pages_free");
+	});
+}
+
+template <typename Heap> void page_from()
+{
+	const Heap heap;
+	time_turns([&heap, size = page_size()] {
+		void *page = heap.alloc(size);
+		touch(page);
+		heap.release(page);
+	});
+}
+
+void tenant_life()
+{
+	const bench::Pool pool = bench::make_pool();
+	time_turns([&] {
+		bench::Tenant tenant = bench::make_tenant(pool);
+		check(xpfo_enter(tenant.get()), "xpfo_enter");
+		touch(TenantHeap::alloc(64));
+		xpfo_leave();
+		check(xpfo_tenant_destroy(tenant.release()), "xpfo_tenant_destroy");
+	});
+}
+
+void process_life()
+{
+	time_turns([] {
+		const pid_t child = check_sys(fork(), "fork");
+		if (child == 0)
+			_exit(0);
+		int status = 0;
+		check_sys(waitpid(child, &status, 0), "waitpid");
+		expect(status == 0, "the child failed");
+	});
+}
+
+constexpr size_t copy_bytes = 4 * KiB;
+
+void copy_from_tenant()
+{
+	const Tenants tenants({copy_bytes});
+	std::vector<char> copy(copy_bytes);
+	time_turns([&] {
+		copy[0] = 0;
+		check(xpfo_copy_from(tenants.handle(0), copy.data(), tenants.memory(0), copy_bytes), "xpfo_copy_from");
+		expect(copy[0] == 1, "the copy is wrong");
+	});
+}
+
+void copy_from_sodium()
+{
+	const SodiumRegions regions({copy_bytes});
+	std::vector<char> copy(copy_bytes);
+	time_turns([&] {
+		copy[0] = 0;
+		check_sys(sodium_mprotect_readonly(regions.memory(0)), "sodium_mprotect_readonly");
+		memcpy(copy.data(), regions.memory(0), copy.size());
+		regions.close(0);
+		expect(copy[0] == 1, "the copy is wrong");
+	});
+}
+
+} // namespace
+
+void add_heap_rows(Rows &rows)
+{
+	const char *const arena = "a jemalloc arena with its own tcache", *const glibc = "glibc's malloc",
+			  *const openssl = "OpenSSL's secure heap";
+	const Mix small = {{16, 528}, 256};
+	const auto on = [](void (*run)(Mix), Mix mix) { return [=] { run(mix); }; };
+
+	rows.push_back({"heap/malloc/small",
+	                "malloc and free, random 16–528 B, 256 live",
+	                {{"libxpfo", on(replace_blocks<TenantHeap>, small)},
+	                 {arena, on(replace_blocks<JemallocArena>, small), {Goal::faster, 1.2, 2}},
+	                 {openssl, on(replace_blocks<OpensslHeap>, small), {Goal::faster, 8, 16}},
+	                 {glibc, on(replace_blocks<GlibcHeap>, small)}}});
+	rows.push_back({"heap/malloc/wiped",
+	                "the same, wiping on free as OpenSSL does",
+	                {{"libxpfo", on(replace_blocks<WipedHeap>, small)},
+	                 {openssl, on(replace_blocks<OpensslHeap>, small)}}});
+
+	const auto add_mix = [&](const char *name, const char *work, Mix mix) {
+		rows.push_back({name,
+		                work,
+		                {{"libxpfo", on(replace_blocks<TenantHeap>, mix)},
+		                 {arena, on(replace_blocks<JemallocArena>, mix)},
+		                 {glibc, on(replace_blocks<GlibcHeap>, mix)}}});
+	};
+	add_mix("heap/malloc/many", "16–528 B, 100,000 live", {{16, 528}, full_or_smoke<size_t>(100000, 1000)});
+	add_mix("heap/malloc/wide", "16 B to 64 KiB, 1,024 live", {{16, 64 * KiB, true}, 1024});
+	const Mix request = {{16, 528}, 4096};
+	rows.push_back({"heap/malloc/burst",
+	                "16–528 B, 4,096 allocated and then all freed",
+	                {{"libxpfo", on(burst<TenantHeap>, request)},
+	                 {arena, on(burst<JemallocArena>, request)},
+	                 {glibc, on(burst<GlibcHeap>, request)}}});
+
+	const Side sodium = {"`sodium_malloc`", page_from<SodiumHeap>, {Goal::faster, 100, 300}};
+	rows.push_back({"heap/page/pages",
+	                "allocate, touch and free a page, with `xpfo_pages_alloc`",
+	                {{"libxpfo", page_from_pages}, sodium}});
+	rows.push_back(
+		{"heap/page/malloc", "the same, with `xpfo_malloc`", {{"libxpfo", page_from<TenantHeap>}, sodium}});
+	rows.push_back({"heap/life",
+	                "create a tenant, enter, malloc, write, leave, destroy",
+	                {{"libxpfo", tenant_life}, {"fork, exit and wait", process_life, {Goal::faster, 5, 9}}}});
+	rows.push_back({"heap/copy",
+	                "copy 4 KiB out of a closed tenant",
+	                {{"libxpfo", copy_from_tenant},
+	                 {"libsodium open, copy, close", copy_from_sodium, {Goal::faster, 3, 5}}}});
+}
+
+} // namespace peers

@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: MIT
+# xpfo-peers: libxpfo beside the libraries and techniques that it is measured against.
+
+# A sanitizer replaces the allocators that this compares.
+if get_option('b_sanitize') != 'none'
+  subdir_done()
+endif
+
+peer_deps = []
+foreach name : ['jemalloc', 'libcrypto', 'libsodium', 'lua5.4']
+  peer_deps += dependency(name, required: wanted)
+  if not peer_deps[-1].found()
+    subdir_done()
+  endif
+endforeach
+
+# jemalloc would become malloc and operator new unless their own libraries come first. g++ moves a plain -lc to the end.
+xpfo_peers = executable('xpfo-peers',
+  'calls.cc', 'heap.cc', 'load.cc', 'lua.cc', 'main.cc', 'memory.cc', 'switch.cc', 'syscalls.cc', 'table.cc',
+  'tenants.cc', 'turns.cc',
+  dependencies: [bench_dep, peer_deps], link_args: '-Wl,-lstdc++,-lc',
+  override_options: ['unity=on', 'unity_size=100'])
+
+test('peers', xpfo_peers, args: '--smoke', suite: 'bench', timeout: 120)
+test('peers-keys', xpfo_peers, args: ['--smoke', '--benchmark_filter=syscalls/keys'], suite: 'vm-only', timeout: 120)

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: MIT
+// The results as Markdown.
+#include "table.h"
+
+#include "timing.h"
+
+#include <cstdio>
+
+namespace peers
+{
+namespace
+{
+
+// Three significant digits, and no exponent.
+std::string digits(double value)
+{
+	char text[32];
+	snprintf(text, sizeof text, value < 99.95 ? "%.3g" : "%.0f", value);
+	return text;
+}
+
+std::string scaled(double value, double step, std::initializer_list<const char *> suffixes)
+{
+	const auto *suffix = suffixes.begin();
+	for (; value >= step && suffix + 1 != suffixes.end(); suffix++)
+		value /= step;
+	return digits(value) + *suffix;
+}
+
+std::string show(Unit unit, double value)
+{
+	switch (unit) {
+	case Unit::ns:
+		return scaled(value, 1000, {" ns", " µs", " ms", " s"});
+	case Unit::bytes:
+		return scaled(value, 1024, {" B", " KiB", " MiB", " GiB"});
+	case Unit::per_second:
+		return scaled(value, 1000, {"/s", "k/s", "M/s"});
+	case Unit::count:
+		break;
+	}
+	return digits(value);
+}
+
+std::string show(const Figure &figure)
+{
+	return show(figure.unit, figure.value);
+}
+
+void print_line(const std::vector<std::string> &cells)
+{
+	for (const std::string &cell : cells)
+		printf("| %s ", cell.c_str());
+	puts("|");
+}
+
+void print_header(const std::vector<std::string> &cells)
+{
+	puts("");
+	print_line(cells);
+	print_line(std::vector<std::string>(cells.size(), "---"));
+}
+
+// The middle half of the ratios between turns that ran next to each other.
+std::string spread(const Turns &over, const Turns &under, size_t index)
+{
+	if (over.size() < 3 || over[0][index].worst)
+		return "";
+	std::vector<double> ratios(over.size());
+	for (size_t turn = 0; turn < over.size(); turn++)
+		ratios[turn] = over[turn][index].value / under[turn][index].value;
+	return " (" + digits(quantile(ratios, 0.25)) + "–" + digits(quantile(ratios, 0.75)) + ")";
+}
+
+const char *verdict(const Goal &goal, double value)
+{
+	const auto meets = [&](double bound) { return goal.kind == Goal::faster ? value >= bound : value <= bound; };
+	if (meets(goal.aim))
+		return "aim";
+	return meets(goal.must) ? "must" : "**no**";
+}
+
+// The cells from "Ratio" on, for one figure of two sides.
+std::vector<std::string> judge(const Turns &ours, const Turns &peer, size_t index, const Goal &goal)
+{
+	const Figure mine = sum_up(ours, index), theirs = sum_up(peer, index);
+	if (goal.kind == Goal::limit)
+		return {"", show(mine.unit, goal.must), show(mine.unit, goal.aim), verdict(goal, mine.value)};
+	if (mine.value <= 0 || theirs.value <= 0)
+		return {"", "", "", ""};
+
+	const bool faster = goal.kind == Goal::none ? mine.unit == Unit::ns && mine.value < theirs.value
+	                                            : goal.kind == Goal::faster;
+	const double ratio = faster ? theirs.value / mine.value : mine.value / theirs.value;
+	const char *words = faster ? "x faster" : mine.unit == Unit::ns ? "x the time" : "x as much";
+	const std::string text =
+		digits(ratio) + words + (faster ? spread(peer, ours, index) : spread(ours, peer, index));
+	if (goal.kind == Goal::none)
+		return {text, "", "", ""};
+	return {text, digits(goal.must) + "x", digits(goal.aim) + "x", verdict(goal, ratio)};
+}
+
+// A line for each peer and figure. A row with no peer has its own figures, and its goal on the first side.
+void print_comparison(const Result &result)
+{
+	const Row &row = *result.row;
+	const Turns &ours = result.sides[0];
+	const bool alone = row.sides.size() == 1;
+	for (size_t side = alone ? 0 : 1; side < row.sides.size(); side++) {
+		const Turns &peer = result.sides[side];
+		for (size_t index = 0; index < ours[0].size(); index++) {
+			const Figure mine = sum_up(ours, index);
+			const Goal goal = index == 0 ? row.sides[side].goal : Goal{};
+			const bool compared = !alone && index < peer[0].size();
+			const std::string work = side > 1 ? "the same" : row.work;
+			std::vector<std::string> cells = {index == 0 ? work : std::string("… ") + mine.name,
+			                                  compared && index == 0 ? row.sides[side].name : "",
+			                                  show(mine), compared ? show(sum_up(peer, index)) : ""};
+			const auto judged = compared || goal.kind == Goal::limit ? judge(ours, peer, index, goal)
+			                                                         : std::vector<std::string>(4);
+			cells.insert(cells.end(), judged.begin(), judged.end());
+			print_line(cells);
+		}
+	}
+}
+
+// One line, with a column for each side.
+void print_sides(const Result &result)
+{
+	std::vector<std::string> cells = {result.row->work};
+	for (const Turns &turns : result.sides)
+		cells.push_back(show(sum_up(turns, 0)));
+	print_line(cells);
+}
+
+std::string group_of(const Row &row)
+{
+	return row.name.substr(0, row.name.find('/'));
+}
+
+} // namespace
+
+Figure sum_up(const Turns &turns, size_t index)
+{
+	std::vector<double> values(turns.size());
+	for (size_t turn = 0; turn < turns.size(); turn++)
+		values[turn] = turns[turn][index].value;
+	Figure figure = turns[0][index];
+	figure.value = quantile(values, figure.worst ? 1 : 0.5);
+	return figure;
+}
+
+void print_tables(const std::vector<Result> &results)
+{
+	std::string group;
+	for (const Result &result : results) {
+		if (result.sides.empty() || !result.problem.empty())
+			continue;
+		const Row &row = *result.row;
+		const bool calls = group_of(row) == "calls";
+		if (group != group_of(row)) {
+			group = group_of(row);
+			std::vector<std::string> header = {"Calls"};
+			for (const Side &side : row.sides)
+				header.push_back(side.name);
+			if (!calls)
+				header = {"Work", "Against", "libxpfo", "Peer", "Ratio", "Must", "Aim", "Met"};
+			print_header(header);
+		}
+		calls ? print_sides(result) : print_comparison(result);
+	}
+	for (const Result &result : results)
+		if (!result.problem.empty())
+			printf("\n`%s` %s\n", result.row->name.c_str(), result.problem.c_str());
+}
+
+} // namespace peers
