@@ -3,5 +3,8 @@ public_headers = files(
   'xpfo/xpfo.h',
   'xpfo/fault.h',
   'xpfo/batch.h',
+  'xpfo/hooks.h',
+  'xpfo/io.h',
+  'xpfo/jemalloc.h',
 )
-install_headers(public_headers, subdir: 'xpfo')
+install_headers(public_headers, 'xpfo/xpfo.hpp', subdir: 'xpfo')

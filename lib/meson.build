@@ -9,6 +9,10 @@ policies = [
 
 # Includes point down this list only.
 xpfo_sources = files(
+  'adapters/hooks.c',
+  'adapters/ring.c',
+  'adapters/socket.c',
+
   'sched/batch.c',
   'sched/groups.c',
 
@@ -48,6 +52,7 @@ xpfo_sources = files(
   'os/bell.c',
   'os/chores.c',
   'os/file.c',
+  'os/io.c',
   'os/keys.c',
   'os/map.c',
   'os/numa.c',
@@ -117,3 +122,5 @@ xpfo_dep = declare_dependency(
   dependencies: threads,
 )
 meson.override_dependency('xpfo', xpfo_dep)
+
+subdir('adapters')

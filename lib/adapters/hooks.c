@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: MIT */
+/* Allocator hooks: a new block goes where the thread is, and an old one back to where it came from. */
+#include <malloc.h>
+#include <stdlib.h>
+#include <xpfo/hooks.h>
+
+#include "os/process.h"
+#include "tenant/thread.h"
+
+static bool allocates_in_tenant(void)
+{
+	return xpfo_current() && !self.host_scope;
+}
+
+void *xpfo_hook_malloc(size_t size)
+{
+	return allocates_in_tenant() ? xpfo_malloc(size) : malloc(size);
+}
+
+void *xpfo_hook_calloc(size_t count, size_t size)
+{
+	return allocates_in_tenant() ? xpfo_calloc(count, size) : calloc(count, size);
+}
+
+void *xpfo_hook_realloc(void *ptr, size_t size)
+{
+	if (!ptr)
+		return xpfo_hook_malloc(size);
+	if (!size) {
+		xpfo_hook_free(ptr);
+		return NULL;
+	}
+	return xpfo_owner(ptr) ? xpfo_realloc(ptr, size) : realloc(ptr, size);
+}
+
+void xpfo_hook_free(void *ptr)
+{
+	if (xpfo_owner(ptr))
+		xpfo_free(ptr);
+	else
+		free(ptr);
+}
+
+size_t xpfo_hook_usable_size(void *ptr)
+{
+	return xpfo_owner(ptr) ? xpfo_usable_size(ptr) : malloc_usable_size(ptr);
+}
+
+void xpfo_host_scope_begin(void)
+{
+	self.host_scope++;
+}
+
+void xpfo_host_scope_end(void)
+{
+	if (!self.host_scope)
+		die("xpfo_host_scope_end() on a thread that has no host scope");
+	self.host_scope--;
+}
