@@ -29,3 +29,5 @@ if lua.found() and libevent.found()
     dependencies: [script_dep, libevent, threads],
   )
 endif
+
+subdir('retrofit')

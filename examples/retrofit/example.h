@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/* What the retrofit examples share: they stop at the first error, and check what they claim. */
+#ifndef EXAMPLE_H
+#define EXAMPLE_H
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xpfo/xpfo.h>
+
+static inline void must(int err)
+{
+	if (err < 0) {
+		fprintf(stderr, "%s: %s\n", strerror(-err), xpfo_last_error());
+		exit(1);
+	}
+}
+
+static inline void claim(bool holds, const char *what)
+{
+	printf("%s: %s\n", holds ? "ok" : "FAILED", what);
+	if (!holds)
+		exit(1);
+}
+
+static inline struct xpfo_tenant *new_tenant(struct xpfo_pool *pool, const char *name, size_t max_bytes)
+{
+	struct xpfo_tenant_opts opts = {.size = sizeof(opts), .name = name, .max_bytes = max_bytes};
+	struct xpfo_tenant *tenant;
+
+	must(xpfo_tenant_create(pool, &opts, &tenant));
+	return tenant;
+}
+
+/* Bytes that are left once a library has closed its objects are global state, which the next tenant would fault on. */
+static inline size_t heap_bytes(struct xpfo_tenant *tenant)
+{
+	struct xpfo_tenant_stats stats = {.size = sizeof(stats)};
+
+	must(xpfo_tenant_get_stats(tenant, &stats));
+	return stats.heap_bytes;
+}
+
+#endif
