@@ -31,3 +31,10 @@ if lua.found() and libevent.found()
 endif
 
 subdir('retrofit')
+if cc.get_id() == 'clang' and get_option('b_sanitize').startswith('address')
+  fuzz_example = executable('fuzz-harness', 'fuzz/harness.c',
+    c_args: '-fsanitize=fuzzer',
+    link_args: '-fsanitize=fuzzer',
+    dependencies: xpfo_dep,
+  )
+endif

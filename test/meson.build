@@ -61,6 +61,7 @@ core_sources = files(
 suites = [executable('core', core_sources, dependencies: [harness_dep, libnuma, liburing], override_options: one_unit)]
 subdir('examples')
 subdir('adapters')
+subdir('tools')
 
 lanes = {'no_features': {'XPFO_TEST_DISABLE': 'all'}}
 foreach policy : policies

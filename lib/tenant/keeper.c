@@ -66,7 +66,7 @@ static uint64_t do_round(struct xpfo_pool *pool, struct os_ring *ring, bool tick
 {
 	uint64_t start = os_now();
 	size_t n;
-	struct ranked *all = list_watched(&pool->keeper, &n);
+	struct ranked *all = pool->keeper.round = list_watched(&pool->keeper, &n);
 
 	pthread_mutex_unlock(&pool->lock);
 	for (size_t i = 0; tick && i < n; i++)

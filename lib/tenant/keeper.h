@@ -11,7 +11,8 @@ struct xpfo_tenant;
 
 /* Guarded by the pool's lock. */
 struct keeper {
-	struct list watched; /* tenants that are warm or have pages to return */
+	struct list watched;  /* tenants that are warm or have pages to return */
+	struct ranked *round; /* those being visited; kept here so that a leak check in a child of fork finds them */
 	pthread_cond_t wake;
 	pthread_t thread;
 	uint64_t retry_at; /* if it keeps failing to start, not every enter should try */

@@ -42,6 +42,15 @@ static void set_up_once(void)
 		once_error = os_watch_forks(forget_parent);
 }
 
+int process_set_up(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, set_up_once);
+	return once_error ? fail(-once_error, "the process has no room for a thread-specific key or a fork handler")
+	                  : 0;
+}
+
 static int join_process(const struct xpfo_pool_opts *opts)
 {
 	if (!process.pools) {
@@ -109,15 +118,11 @@ static int start(struct xpfo_pool *pool)
 
 int xpfo_pool_create(const struct xpfo_pool_opts *given, struct xpfo_pool **out)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct xpfo_pool_opts opts;
 	int err = out ? read_opts(&opts, given) : fail_null();
 
-	if (err)
+	if (err || (err = process_set_up()))
 		return err;
-	pthread_once(&once, set_up_once);
-	if (once_error)
-		return fail(-once_error, "the process has no room for a thread-specific key or a fork handler");
 
 	struct xpfo_pool *pool = malloc(sizeof(*pool));
 

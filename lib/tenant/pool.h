@@ -34,6 +34,9 @@ struct xpfo_pool {
 	pthread_mutex_t reclaim_lock; /* taken before any tenant's locks */
 };
 
+/* Comes before the first handle of any kind is made. */
+MUST_USE int process_set_up(void);
+
 /* True for the last reference, whose holder frees the object. */
 static inline bool refs_drop(atomic_uint *refs)
 {

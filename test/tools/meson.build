@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: MIT
+# What sanitizers and Valgrind say of a user's program when the library was built without them.
+
+expect = find_program('expect', dirs: meson.current_source_dir())
+
+if is_variable('fuzz_example')
+  test('fuzz example', expect, suite: 'tools',
+    args: ['heap-buffer-overflow', fuzz_example, '-seed=1', '-runs=5000000', '-exact_artifact_path=/dev/null'])
+endif
+
+if get_option('b_sanitize') != 'none'
+  subdir_done()
+endif
+
+users = {}
+foreach tool, flags : {'asan': ['-fsanitize=address,undefined'], 'tsan': ['-fsanitize=thread'], 'plain': []}
+  if cc.has_multi_link_arguments(flags)
+    users += {tool: executable('user-' + tool, 'user.c', c_args: flags, link_args: flags, dependencies: xpfo_dep)}
+  endif
+endforeach
+
+bugs = {
+  'overflow': ['asan', 'heap-buffer-overflow'],
+  'overflow_by_one': ['asan', 'heap-buffer-overflow'],
+  'overflow_large': ['asan', 'heap-buffer-overflow'],
+  'underflow': ['asan', 'heap-buffer-overflow'],
+  'copy_past_buffer': ['asan', 'heap-buffer-overflow'],
+  'use_after_free': ['asan', 'heap-use-after-free'],
+  'use_after_free_large': ['asan', 'heap-use-after-free'],
+  'use_after_realloc': ['asan', 'heap-use-after-free'],
+  'leak': ['asan', 'detected memory leaks'],
+  'race': ['tsan', 'data race'],
+}
+foreach scene, seen : bugs
+  if seen[0] in users
+    test('tools.' + scene, expect, args: [seen[1], users[seen[0]], scene, 'batched', 'tenants'], suite: 'tools')
+  endif
+endforeach
+
+valgrind = find_program('valgrind', required: wanted)
+commands = {}
+foreach tool, user : users
+  if tool != 'plain'
+    commands += {tool: [user]}
+  elif valgrind.found()
+    commands += {'valgrind': [valgrind.full_path(), '-q', '--error-exitcode=9', '--leak-check=full',
+      '--show-leak-kinds=definite', '--errors-for-leak-kinds=definite', '--child-silent-after-fork=yes', user]}
+  endif
+endforeach
+foreach tool, command : commands
+  foreach policy : tool == 'valgrind' ? ['batched', 'deferred'] : policies
+    foreach isolation : tool == 'tsan' ? ['tenants', 'closed_only'] : ['closed_only']
+      test('.'.join('tools.correct', tool, policy, isolation), expect, suite: 'tools', timeout: 120,
+        args: ['nothing', command, 'correct', policy, isolation], env: {'TSAN_OPTIONS': 'atexit_sleep_ms=0'})
+    endforeach
+  endforeach
+endforeach
