@@ -112,7 +112,7 @@ TEST_F(Options, EachFeatureCanBeTurnedOffAndSaysSo)
 		ASSERT_EQ(xpfo_pool_feature(pool, feature, &why), -EOPNOTSUPP);
 		EXPECT_THAT(why, HasSubstr("disabled"));
 	}
-	EXPECT_GT(count, XPFO_FEATURE_PROCESS_MADVISE);
+	EXPECT_GT(count, XPFO_FEATURE_NUMA);
 	EXPECT_STREQ(xpfo_feature_name(XPFO_FEATURE_IO_URING), "io_uring");
 	EXPECT_EQ(xpfo_pool_feature(pool, static_cast<xpfo_feature>(count), &why), -EINVAL);
 }

@@ -115,8 +115,7 @@ TEST_F(Process, WorksUnprivilegedUnderDockersProfile)
 	opts.disabled_features = 0;
 	rebuild();
 	exercise();
-	for (const xpfo_feature feature :
-	     {XPFO_FEATURE_USERFAULTFD, XPFO_FEATURE_IO_URING, XPFO_FEATURE_NUMA, XPFO_FEATURE_PROCESS_MADVISE}) {
+	for (const xpfo_feature feature : {XPFO_FEATURE_USERFAULTFD, XPFO_FEATURE_IO_URING, XPFO_FEATURE_NUMA}) {
 		const char *why = nullptr;
 		EXPECT_EQ(xpfo_pool_feature(pool, feature, &why), -EOPNOTSUPP) << xpfo_feature_name(feature);
 		EXPECT_NE(why, nullptr);

@@ -74,13 +74,12 @@ enum xpfo_isolation {
 
 /* Kernel features that a pool uses where it can. Doing without one costs speed and never a guarantee. */
 enum xpfo_feature {
-	XPFO_FEATURE_USERFAULTFD,     /* write-unprotect with no shootdown */
-	XPFO_FEATURE_MEMBARRIER,      /* deferred queues with no fence */
-	XPFO_FEATURE_IO_URING,        /* background work in batches */
-	XPFO_FEATURE_HUGE_PAGES,      /* a switch that does not depend on the heap's size */
-	XPFO_FEATURE_KEYS,            /* XPFO_ISOLATE_THREADS */
-	XPFO_FEATURE_NUMA,            /* placing a tenant on a node */
-	XPFO_FEATURE_PROCESS_MADVISE, /* one flush for ranges that lie far apart */
+	XPFO_FEATURE_USERFAULTFD, /* write-unprotect with no shootdown */
+	XPFO_FEATURE_MEMBARRIER,  /* deferred queues with no fence */
+	XPFO_FEATURE_IO_URING,    /* background work in batches */
+	XPFO_FEATURE_HUGE_PAGES,  /* a switch that does not depend on the heap's size */
+	XPFO_FEATURE_KEYS,        /* XPFO_ISOLATE_THREADS */
+	XPFO_FEATURE_NUMA,        /* placing a tenant on a node */
 };
 
 /* The name of a policy, such as "batched", or NULL past the last. Counting up from 0 finds every policy built in. */

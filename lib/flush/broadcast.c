@@ -14,6 +14,9 @@
 
 #define BATCH_MAX 64
 
+/* After a batch whose ranges lay too far apart to share a flush, this many revocations go alone. */
+#define BACKOFF 64
+
 struct request {
 	struct request *next;
 	char *host;
@@ -23,6 +26,7 @@ struct request {
 
 struct broadcast {
 	_Atomic uint64_t period, cpus_now, cpus_before; /* racy: a wrong count only picks the slower way */
+	atomic_int alone;                               /* racy too: what is left of the backoff */
 	_Alignas(CACHE_LINE) _Atomic(struct request *) requests;
 	atomic_uint waiting;
 	atomic_bool has_leader;
@@ -46,15 +50,20 @@ static unsigned count_active_cpus(struct broadcast *state)
 /* Closes the ranges of up to BATCH_MAX requests, and returns the first that is left. */
 static struct request *serve(struct flush *flush, struct request *first)
 {
+	struct broadcast *state = flush->state;
 	struct iovec ranges[BATCH_MAX];
 	struct request *rest = first;
 	size_t n = 0;
 
 	for (; rest && n < BATCH_MAX; rest = rest->next)
 		ranges[n++] = (struct iovec){rest->host, rest->len};
-	atomic_fetch_sub(&((struct broadcast *)flush->state)->waiting, n);
-	n = flush_combine(flush, ranges, n);
-	for (size_t i = 0; i < n; i++) {
+	atomic_fetch_sub(&state->waiting, n);
+
+	size_t merged = flush_merge(ranges, n);
+
+	if (!flush_unmap_together(ranges, merged) && merged == n && n > 1)
+		store_relaxed(&state->alone, BACKOFF);
+	for (size_t i = 0; i < merged; i++) {
 		if (flush_revoke_now(flush, ranges[i].iov_base, ranges[i].iov_len))
 			continue;
 		for (struct request *request = first; request != rest; request = request->next)
@@ -86,7 +95,8 @@ static int revoke_range(struct flush *flush, char *host, size_t len)
 	struct broadcast *state = flush->state;
 	unsigned active = count_active_cpus(state);
 
-	if (active < flush->opts->broadcast_cpus)
+	if (active < flush->opts->broadcast_cpus ||
+	    (load_relaxed(&state->alone) > 0 && sub_relaxed(&state->alone, 1) > 0))
 		return flush_revoke_now(flush, host, len);
 
 	struct request request = {.next = load_relaxed(&state->requests), .host = host, .len = len};
@@ -126,7 +136,6 @@ static void stop(struct flush *flush)
 const struct flush_policy policy_broadcast = {
 	.name = "broadcast",
 	.exposure = XPFO_EXPOSURE_NONE,
-	.combines = true,
 	.admit = flush_zero_and_revoke,
 	.revoke = revoke_range,
 	.start = start,

@@ -25,6 +25,7 @@ struct queue {
 	_Atomic uintptr_t lo, hi; /* bound the ranges until they are closed; hi is 0 if there are none */
 	struct flush *flush;      /* of the pool that the ranges are in */
 	size_t count, bytes, spares;
+	uint64_t since; /* when the first range was added */
 	struct iovec ranges[QUEUE_RANGES];
 	struct queue *next; /* never changes: queues are reused, not freed */
 	atomic_bool has_thread;
@@ -65,8 +66,9 @@ static void drain(struct queue *queue)
 
 	tools_acquire(queue);
 
-	size_t n = flush_combine(queue->flush, queue->ranges, queue->count);
+	size_t n = flush_merge(queue->ranges, queue->count);
 
+	flush_unmap_together(queue->ranges, n);
 	for (size_t i = 0; i < n; i++)
 		os_protect_surely(queue->ranges[i].iov_base, queue->ranges[i].iov_len, OS_CLOSED, OS_NO_KEY);
 	add_relaxed(&queue->flush->revocations, n);
@@ -183,6 +185,7 @@ static uint64_t timer_delay(void)
 static void *run_timer(void *unused)
 {
 	(void)unused;
+	os_wake_on_time();
 	pthread_mutex_lock(&deferred.lock);
 	while (deferred.running) {
 		uint64_t due = deferred.armed ? deferred.armed_at + timer_delay() : OS_NEVER;
@@ -261,7 +264,13 @@ static bool push(struct queue *queue, struct flush *flush, char *host, size_t le
 	store_release(&queue->lo, min((uintptr_t)host, last ? load_relaxed(&queue->lo) : UINTPTR_MAX));
 	store_release(&queue->hi, max((uintptr_t)host + len, load_relaxed(&queue->hi)));
 	queue->bytes += len;
-	if (queue->count == QUEUE_RANGES || queue->bytes >= flush->opts->ceiling_bytes)
+
+	/* With every CPU busy the timer may be late, and this thread is not. */
+	uint64_t now = os_now();
+
+	queue->since = last ? queue->since : now;
+	if (queue->count == QUEUE_RANGES || queue->bytes >= flush->opts->ceiling_bytes ||
+	    now - queue->since > flush->opts->deadline_ns / 2)
 		drain(queue);
 	return true;
 }
@@ -346,7 +355,7 @@ static void forget(void)
 const struct flush_policy policy_deferred = {
 	.name = "deferred",
 	.exposure = XPFO_EXPOSURE_DEADLINE,
-	.combines = true,
+	.wants_barrier = true,
 	.admit = flush_zero_and_revoke,
 	.revoke = revoke_range,
 	.settle = settle,

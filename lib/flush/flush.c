@@ -16,9 +16,6 @@ POLICIES
 #define POLICY(name) &policy_##name,
 static const struct flush_policy *const policies[] = {POLICIES};
 
-/* Refaulting this much between two ranges costs less than the shootdown saved. No gap between segments is so small. */
-#define SPAN_GAP_PAGES 8
-
 THREAD_LOCAL void (*flush_at_switch)(void);
 
 const struct flush_policy *flush_policy(enum xpfo_policy policy)
@@ -137,35 +134,41 @@ static int by_address(const void *a, const void *b)
 	return (x > y) - (x < y);
 }
 
-/* Joins to *span the sorted ranges after it that follow within gap, and returns how many it now stands for. */
-static size_t join(const struct iovec *ranges, size_t n, size_t gap, struct iovec *span)
+static char *end_of(struct iovec range)
 {
-	struct iovec joined = ranges[0];
-	size_t i = 1;
-
-	for (; i < n && offset_from(joined.iov_base, ranges[i].iov_base) <= joined.iov_len + gap; i++)
-		joined.iov_len = offset_from(joined.iov_base, ranges[i].iov_base) + ranges[i].iov_len;
-	*span = joined;
-	return i;
+	return (char *)range.iov_base + range.iov_len;
 }
 
-size_t flush_combine(struct flush *flush, struct iovec *ranges, size_t n)
+size_t flush_merge(struct iovec *ranges, size_t n)
 {
 	size_t merged = 0;
 
 	qsort(ranges, n, sizeof(*ranges), by_address);
-	for (size_t i = 0; i < n; merged++)
-		i += join(ranges + i, n - i, 0, &ranges[merged]);
-	if (merged < 2 || (flush->has_vector && os_unmap_vector(ranges, merged)))
-		return merged;
-
-	/* The twin of the kernel's full flush: what lies between the ranges is dropped too, and faults back in. */
-	for (size_t i = 0, joined; i < merged; i += joined) {
-		struct iovec span;
-
-		joined = join(ranges + i, merged - i, SPAN_GAP_PAGES * PAGE_BYTES, &span);
-		if (joined > 1)
-			os_unmap_pages(span.iov_base, span.iov_len);
+	for (size_t i = 0; i < n; i++) {
+		if (merged && end_of(ranges[merged - 1]) == ranges[i].iov_base)
+			ranges[merged - 1].iov_len += ranges[i].iov_len;
+		else
+			ranges[merged++] = ranges[i];
 	}
 	return merged;
+}
+
+/*
+ * The twin of the kernel's full flush: what lies between the ranges is dropped too, and faults back in. A vectored
+ * process_madvise would spare that, but flushes once per range when the pages are dirty, as these always are.
+ */
+bool flush_unmap_together(const struct iovec *ranges, size_t n)
+{
+	bool shared = false;
+
+	for (size_t first = 0, last = 0; first < n; first = ++last) {
+		while (last + 1 < n && (uintptr_t)(end_of(ranges[last]) - 1) / OS_HUGE_SIZE ==
+		                               (uintptr_t)ranges[last + 1].iov_base / OS_HUGE_SIZE)
+			last++;
+		if (last > first)
+			os_unmap_pages(ranges[first].iov_base,
+			               offset_from(ranges[first].iov_base, end_of(ranges[last])));
+		shared |= last > first;
+	}
+	return shared;
 }

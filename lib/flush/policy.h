@@ -15,7 +15,6 @@ struct flush {
 	const struct flush_policy *policy;
 	const struct xpfo_pool_opts *opts; /* with the defaults filled in */
 	void *state;                       /* the policy's own */
-	bool has_vector;                   /* process_madvise may be used */
 	bool has_barrier;                  /* membarrier may be used */
 	atomic_ullong revocations;
 };
@@ -34,8 +33,8 @@ struct flush_policy {
 	/* A tenant keeps freed pages for a while, instead of wiping and restoring each at once. */
 	bool caches;
 
-	/* The pool probes for membarrier and process_madvise, and fills in has_barrier and has_vector. */
-	bool combines;
+	/* The pool probes for membarrier, and fills in has_barrier. */
+	bool wants_barrier;
 
 	/* Optional: free frames, which hold zeros, go to a tenant. */
 	int (*admit)(struct flush *flush, char *host, size_t len);
@@ -65,8 +64,11 @@ MUST_USE int flush_revoke_now(struct flush *flush, char *host, size_t len);
 /* Zeroes the frames through the host view, as the kernel does, and passes them to the policy's revoke. */
 MUST_USE int flush_zero_and_revoke(struct flush *flush, char *host, size_t len);
 
+/* Sorts ranges, merges those that touch, and returns how many are left. */
+size_t flush_merge(struct iovec *ranges, size_t n);
+
 /*
- * Sorts and merges ranges, and returns how many are left. If that is several, it also takes their pages out of the
- * page tables in as few flushes as it can, so that closing them one by one needs no more.
+ * Takes the pages of sorted ranges out of the page tables, so that closing them one by one needs no flush. Ranges
+ * share a flush only if they share a page table; returns whether any did.
  */
-size_t flush_combine(struct flush *flush, struct iovec *ranges, size_t n);
+bool flush_unmap_together(const struct iovec *ranges, size_t n);

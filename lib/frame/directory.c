@@ -92,6 +92,10 @@ void directory_forget(void)
 	static struct table *volatile inherited;
 	struct table *table = atomic_exchange(&current, NULL);
 
+	/* Valgrind does not know that the views are gone, and its leak check would fault on each word of them. */
+	for (size_t i = 0; tools.valgrind && table && i < table->count; i++)
+		if (table->entries[i].segment)
+			os_file_unmap(&table->entries[i].segment->file);
 	if (table) {
 		table->inherited = inherited;
 		inherited = table;

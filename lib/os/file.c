@@ -61,7 +61,7 @@ static int map_views(struct os_file *file, int fd, bool host_open)
 	if (!err)
 		err = map_view(file->view, file->size, PROT_NONE, fd);
 	if (err)
-		os_unreserve(file->reservation, reservation_size(file));
+		os_file_unmap(file);
 	return err;
 }
 
@@ -99,9 +99,14 @@ int os_file_create(struct os_file *file, size_t size, bool host_open)
 	return err;
 }
 
-void os_file_destroy(struct os_file *file)
+void os_file_unmap(const struct os_file *file)
 {
 	os_unreserve(file->reservation, reservation_size(file));
+}
+
+void os_file_destroy(struct os_file *file)
+{
+	os_file_unmap(file);
 	os_fd_close(&file->handle);
 }
 

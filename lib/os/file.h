@@ -19,6 +19,7 @@ size_t os_file_size_hint(void);
 
 /* The tenant view starts closed. Neither view reaches a core dump or a child of fork, nor gets huge pages unasked. */
 MUST_USE int os_file_create(struct os_file *file, size_t size, bool host_open);
+void os_file_unmap(const struct os_file *file);
 void os_file_destroy(struct os_file *file);
 
 /* Frees the pages, which read as zeros afterwards. It aborts rather than leave data behind. */

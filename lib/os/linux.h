@@ -9,10 +9,6 @@
 #define MADV_COLLAPSE 25
 #endif
 
-#ifndef PIDFD_SELF_THREAD
-#define PIDFD_SELF_THREAD (-10000)
-#endif
-
 #ifndef UFFD_USER_MODE_ONLY
 #define UFFD_USER_MODE_ONLY 1
 #endif

@@ -12,7 +12,6 @@
 #include "os/file.h"
 #include "os/linux.h"
 #include "os/thread.h"
-#include "os/tools.h"
 #include "util/error.h"
 
 unsigned page_shift;
@@ -68,18 +67,6 @@ bool os_set_apart(void *addr, size_t len, bool apart)
 void os_unmap_pages(void *addr, size_t len)
 {
 	madvise(addr, len, MADV_DONTNEED);
-}
-
-bool os_unmap_vector(const struct iovec *ranges, size_t n)
-{
-	return syscall(SYS_process_madvise, PIDFD_SELF_THREAD, ranges, n, MADV_DONTNEED, 0) >= 0;
-}
-
-const char *os_unmap_vector_probe(void)
-{
-	if (tools.valgrind)
-		return "Valgrind does not know process_madvise";
-	return os_unmap_vector(NULL, 0) ? NULL : "process_madvise is denied, or the kernel is older than 6.15";
 }
 
 /* Sanitizers turn the C library's mlock into nothing, hence syscall(). */

@@ -2,8 +2,6 @@
 /* Rights and advice for mapped ranges. */
 #pragma once
 
-#include <sys/uio.h>
-
 #include "os/keys.h"
 
 /* Set by os_map_init(). */
@@ -37,10 +35,6 @@ bool os_set_apart(void *addr, size_t len, bool apart);
 
 /* Drops the page-table entries of a shared range, and no data. Only speed is at stake. */
 void os_unmap_pages(void *addr, size_t len);
-
-/* The same for several ranges with one flush; false if it was not done. */
-bool os_unmap_vector(const struct iovec *ranges, size_t n);
-const char *os_unmap_vector_probe(void);
 
 /* The range must be accessible now, and stays locked when it is closed. */
 MUST_USE int os_lock(void *addr, size_t len);

@@ -5,6 +5,7 @@
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -97,6 +98,12 @@ unsigned os_cpu(void)
 	int cpu = sched_getcpu();
 
 	return cpu < 0 ? 0 : cpu;
+}
+
+void os_wake_on_time(void)
+{
+	/* If this is denied, timers are up to 50 microseconds late. */
+	prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0);
 }
 
 int os_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)

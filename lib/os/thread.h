@@ -32,6 +32,9 @@ void os_relax(unsigned *turns);
 
 unsigned os_cpu(void);
 
+/* Asks that the calling thread's timers not be put off to save power. */
+void os_wake_on_time(void);
+
 /* Starts a thread that takes no signal and has the rights of no tenant. */
 MUST_USE int os_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
 void os_thread_join(pthread_t thread);

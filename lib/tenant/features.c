@@ -14,7 +14,6 @@ static const char *const names[FEATURE_COUNT] = {
 	[XPFO_FEATURE_HUGE_PAGES] = "huge_pages",
 	[XPFO_FEATURE_KEYS] = "keys",
 	[XPFO_FEATURE_NUMA] = "numa",
-	[XPFO_FEATURE_PROCESS_MADVISE] = "process_madvise",
 };
 
 const char *xpfo_feature_name(enum xpfo_feature feature)
@@ -53,10 +52,8 @@ static const char *probe(struct xpfo_pool *pool, enum xpfo_feature feature)
 		return os_huge_probe();
 	case XPFO_FEATURE_KEYS:
 		return probe_keys(pool);
-	case XPFO_FEATURE_NUMA:
-		return os_numa_probe();
 	default:
-		return os_unmap_vector_probe();
+		return os_numa_probe();
 	}
 }
 

@@ -107,10 +107,7 @@ static int start(struct xpfo_pool *pool)
 
 	if (err)
 		return err;
-	if (pool->flush.policy->combines) {
-		pool->flush.has_barrier = pool_has(pool, XPFO_FEATURE_MEMBARRIER);
-		pool->flush.has_vector = pool_has(pool, XPFO_FEATURE_PROCESS_MADVISE);
-	}
+	pool->flush.has_barrier = pool->flush.policy->wants_barrier && pool_has(pool, XPFO_FEATURE_MEMBARRIER);
 	if ((err = flush_start(&pool->flush)))
 		leave_process();
 	return err;

@@ -6,7 +6,7 @@
 #include "os/tools.h"
 #include "tenant/keeper.h"
 
-#define FEATURE_COUNT (XPFO_FEATURE_PROCESS_MADVISE + 1)
+#define FEATURE_COUNT (XPFO_FEATURE_NUMA + 1)
 
 struct events {
 	atomic_ullong enters, opens, waits, wait_ns, max_wait_ns, cap_hits;
