@@ -1,0 +1,105 @@
+#!/usr/bin/python3
+# SPDX-License-Identifier: MIT
+"""Loads the example server with wrk under each --protect mode in turn, and prints the ratios."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from harness import HERE, Server, memory_mib, parser, serve
+
+
+class Run(NamedTuple):
+    rate: float
+    p99_us: float
+    busy: float  # the share of its CPU that the worker used; well under 1, the run measured wrk instead
+
+
+def cpu_seconds(pid: str) -> float:
+    fields = Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def load(server: Server, cpu: int, tenants: int, connections: int, seconds: int) -> Run:
+    pid = server.stats("worker")[0]["pid"]
+    before = cpu_seconds(pid)
+    wrk = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", str(HERE / "wrk.lua"), server.url, str(tenants)]
+    totals = json.loads(subprocess.check_output(["taskset", "-c", str(cpu), *wrk]).splitlines()[-1])
+    if totals["errors"] or not totals["requests"]:
+        sys.exit(f"requests failed: {totals}")
+    took = totals["seconds"]
+    return Run(totals["requests"] / took, totals["p99_us"], (cpu_seconds(pid) - before) / took)
+
+
+def warm_up(server: Server, second_of_load: Callable[[], Run]) -> int:
+    """Loads the server until its tenants have stopped gaining huge pages, and returns how many seconds that took."""
+    seconds = last = 0
+    while True:
+        second_of_load()
+        seconds += 1
+        huge = int(server.stats("worker")[0].get("huge_bytes", 0))
+        if seconds > 1 and huge <= last * 1.01:
+            return seconds
+        last = huge
+
+
+def describe(mode: str, server: Server, runs: list[Run], warmed: int) -> None:
+    worker = server.stats("worker")[0]
+    tenants = server.stats("tenant")
+    heap = median(int(tenant["heap_bytes"]) for tenant in tenants) / 2**20
+    enters = int(worker.get("enters", 0)) / sum(int(tenant["requests"]) for tenant in tenants)
+    rate, p99_us, busy = (median(column) for column in zip(*runs, strict=True))
+    memory = memory_mib(worker["pid"])
+    print(f"{mode:6}{rate:12.0f}{p99_us / 1000:8.2f}{busy:6.0%}{heap:10.2f}{memory:12.0f}{enters:16.2f}{warmed:11}")
+
+
+def ratio(label: str, ours: list[float], theirs: list[float]) -> None:
+    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+    print(f"{label:32}{median(ratios):5.2f}  (rounds from {min(ratios):.2f} to {max(ratios):.2f})")
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--connections", type=int, default=64, help="that wrk keeps open")
+    options.add_argument("--rounds", type=int, default=7, help="turns of each mode")
+    options.add_argument("--seconds", type=int, default=1, help="of a turn")
+    args = options.parse_args()
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2 or not shutil.which("wrk"):
+        sys.exit("this needs wrk, and two CPUs: one for it and one for the server")
+
+    with tempfile.TemporaryDirectory() as scripts, ExitStack() as stack:
+        for i in range(args.tenants):
+            shutil.copy(args.script, f"{scripts}/t{i}.lua")
+        command = ["taskset", "-c", str(cpus[0]), args.server, "--scripts", scripts, "--protect"]
+        servers = {mode: stack.enter_context(serve(*command, mode)) for mode in ("none", "plain", "xpfo")}
+        runs: dict[str, list[Run]] = {mode: [] for mode in servers}
+        for server in servers.values():
+            server.stats("worker")  # answered once every script is loaded
+        run = partial(load, cpu=cpus[-1], tenants=args.tenants, connections=args.connections)
+        warmed = {mode: warm_up(server, partial(run, server, seconds=1)) for mode, server in servers.items()}
+        for _ in range(args.rounds):
+            for mode, server in servers.items():
+                runs[mode].append(run(server, seconds=args.seconds))
+
+        print(f"{args.tenants} tenants of {args.script.name}, {args.connections} connections; medians of the rounds\n")
+        print("mode    requests/s  p99 ms  busy  heap MiB  memory MiB  enters/request  warm-up s")
+        for mode, server in servers.items():
+            describe(mode, server, runs[mode], warmed[mode])
+    print()
+    ratio("requests a second, xpfo / none", [r.rate for r in runs["xpfo"]], [r.rate for r in runs["none"]])
+    ratio("requests a second, xpfo / plain", [r.rate for r in runs["xpfo"]], [r.rate for r in runs["plain"]])
+    ratio("p99 latency, xpfo / none", [r.p99_us for r in runs["xpfo"]], [r.p99_us for r in runs["none"]])
+
+
+if __name__ == "__main__":
+    main()
