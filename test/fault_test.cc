@@ -34,17 +34,18 @@ protected:
 TEST_F(Fault, ReportNamesTheAccessAndBothTenants)
 {
 	const Inside inside(alice);
-	EXPECT_REPORT(load(his), "read.*bob.*alice");
-	EXPECT_REPORT(store(his), "write.*bob.*alice");
+	EXPECT_REPORT(load(his), "read of 0x.* in tenant .alice.*of tenant .bob");
+	EXPECT_REPORT(store(his), "write of 0x.* in tenant .alice.*of tenant .bob");
 }
 
 TEST_F(Fault, ReportSaysWhyTheMemoryWasClosed)
 {
-	EXPECT_REPORT(load(hers), "read.*alice.*no tenant");
+	EXPECT_REPORT(load(hers), "in no tenant.*alice.*has not entered");
 	must(xpfo_write_protect(alice, hers, page));
 	take(bob, his, page);
 	EXPECT_REPORT((must(xpfo_enter(alice)), store(hers)), "write.*alice.*write-protected");
-	EXPECT_REPORT((must(xpfo_enter(bob)), load(his)), "read.*bob.*taken");
+	EXPECT_REPORT((must(xpfo_enter(bob)), load(his)), "bob.*memory of the host");
+	EXPECT_REPORT((must(xpfo_tenant_destroy(alice)), load(hers)), "free memory");
 }
 
 TEST_F(Fault, ReportCoversTheHostView)
@@ -52,8 +53,8 @@ TEST_F(Fault, ReportCoversTheHostView)
 	NEED_REVOCATION();
 	char *gift = host_address(give(bob, alloc_host(pool, page), page));
 	must(xpfo_sync(pool));
-	EXPECT_REPORT(load(host_address(hers)), "(alice.*host view|host view.*alice)");
-	EXPECT_REPORT(load(gift), "(bob.*host view|host view.*bob)");
+	EXPECT_REPORT(load(host_address(hers)), "alice.*host view");
+	EXPECT_REPORT(load(gift), "bob.*host view");
 }
 
 TEST_F(Fault, ReportIsOneLineWhateverTheNames)
@@ -118,7 +119,7 @@ TEST_F(Guarded, ViolationRetiresTheCulpritAndSparesTheRest)
 		EXPECT_EQ(fault.kind, kind);
 		EXPECT_EQ(fault.addr, his + 5);
 		EXPECT_EQ(fault.owner, bob);
-		EXPECT_THAT(fault.message, testing::ContainsRegex("bob.*culprit"));
+		EXPECT_THAT(fault.message, testing::ContainsRegex("culprit.*bob"));
 
 		EXPECT_EQ(xpfo_current(), nullptr);
 		EXPECT_EQ(access_to(own), Access::none);

@@ -20,7 +20,8 @@ static bool aligned(const void *addr, size_t alignment)
 
 TEST_F(Heap, ServesEverySize)
 {
-	for (size_t size = 1; size < 80 * MiB; size += size < 1100 ? 1 : size / 9) {
+	const size_t largest = allocates_eagerly() || under_sanitizer ? 2 * MiB : 80 * MiB;
+	for (size_t size = 1; size < largest; size += size < 1100 ? 1 : size / 9) {
 		char *block = heap_alloc(size);
 		ASSERT_NE(block, nullptr) << size;
 		const size_t usable = xpfo_usable_size(block);
@@ -34,6 +35,7 @@ TEST_F(Heap, ServesEverySize)
 
 TEST_F(Heap, ServesGigabytesWithoutTouchingThem)
 {
+	SKIP_UNLESS(!allocates_eagerly(), "this policy writes to all that it allocates");
 	const size_t size = under_sanitizer ? GiB / 8 : 5 * GiB;
 	must(xpfo_tenant_set_cap(alice, SIZE_MAX));
 	char *block = heap_alloc(size);
@@ -42,7 +44,8 @@ TEST_F(Heap, ServesGigabytesWithoutTouchingThem)
 	EXPECT_GE(xpfo_usable_size(block), size);
 	EXPECT_GE(stats_of(alice).heap_bytes, size);
 	EXPECT_LT(pool_memory(), 256 * MiB);
-	EXPECT_EQ(access_inside((xpfo_leave(), bob), block + size - 1), Access::none);
+	xpfo_leave();
+	EXPECT_EQ(access_to(block + size - 1), Access::none);
 	EXPECT_EQ(xpfo_tenant_free(alice, block), 0);
 }
 

@@ -166,7 +166,8 @@ TEST_F(Kmap, RepeatNeedsNoLockAndNoSystemCall)
 	};
 	must(xpfo_sync(pool));
 	holder.run([&] { kmap(alice, pages, page), repeat(); });
-	stuck.start_and_hold_at("mprotect", [&] { return kmap(alice, pages + 2 * page, page) != nullptr; });
+	stuck.start_and_hold_at("mprotect", host + 2 * page,
+	                        [&] { return kmap(alice, pages + 2 * page, page) != nullptr; });
 	EXPECT_THAT(holder.syscalls_of(repeat), IsEmpty());
 }
 

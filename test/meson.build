@@ -1,11 +1,6 @@
 # SPDX-License-Identifier: MIT
 # The test harness, the core suite, and the lanes that every suite runs in.
 
-# Nothing links until the library has its policies.
-if not is_variable('policies')
-  subdir_done()
-endif
-
 gtest = dependency('gtest', required: wanted)
 gmock = dependency('gmock', required: wanted)
 libseccomp = dependency('libseccomp', required: wanted)

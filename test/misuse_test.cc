@@ -2,6 +2,8 @@
 // G6: misuse of the heap, and protection that cannot be restored, abort with one line.
 #include "scene.h"
 
+#include <sys/resource.h>
+#include <utility>
 #include <xpfo/fault.h>
 
 // The parameter is a block's size.
@@ -44,7 +46,7 @@ TEST_P(Misuse, InteriorPointer)
 TEST_P(Misuse, AnotherTenantsBlock)
 {
 	must(xpfo_switch(bob));
-	EXPECT_FATAL(xpfo_free(block), "alice.*bob|bob.*alice");
+	EXPECT_FATAL(xpfo_free(block), "bob.*cross-tenant.*alice");
 	EXPECT_EQ(xpfo_tenant_free(alice, block), 0);
 }
 
@@ -104,10 +106,16 @@ TEST_F(Fatal, FreeOfAWildPointer)
 	EXPECT_FATAL(xpfo_free(this), "wild");
 }
 
+TEST_F(Fatal, FreeOfPages)
+{
+	const Inside inside(alice);
+	EXPECT_FATAL(xpfo_free(alloc_pages(alice, page)), "not a heap block");
+}
+
 TEST_F(Fatal, FreeOutsideATenant)
 {
 	char *block = alloc_block(alice, 8);
-	EXPECT_FATAL(xpfo_free(block), "no tenant|outside");
+	EXPECT_FATAL(xpfo_free(block), "outside its owner.*alice");
 	const Inside inside(alice);
 	xpfo_free(block);
 }
@@ -117,5 +125,95 @@ TEST_F(Fatal, TenantThatCannotBeClosed)
 	SKIP_UNLESS(opts.isolation != XPFO_ISOLATE_THREADS, "with keys, closing makes no system call");
 	alloc_block(alice, 8);
 	const Inside inside(alice);
-	EXPECT_FATAL((deny_syscalls({"mprotect", "pkey_mprotect", "mmap", "munmap"}), xpfo_leave()), "close");
+	EXPECT_FATAL((deny_syscalls({"mprotect", "pkey_mprotect"}), xpfo_leave()), "protection cannot be restored");
 }
+
+TEST_F(Fatal, FramesThatCannotBeWiped)
+{
+	fill(alloc_pages(alice, page), page, 's');
+	EXPECT_FATAL((deny_syscalls({"fallocate"}), xpfo_tenant_destroy(alice)), "cannot be wiped");
+}
+
+TEST_F(Fatal, WriteProtectionThatCannotBeRestored)
+{
+	NEED_FEATURE(pool, XPFO_FEATURE_USERFAULTFD);
+	must(xpfo_write_protect(alice, alloc_pages(alice, page), page));
+	EXPECT_FATAL((deny_syscalls({"ioctl"}), xpfo_tenant_destroy(alice)), "write-protection cannot be restored");
+}
+
+static void exhaust_malloc()
+{
+	set_limit(RLIMIT_DATA, 1);
+	static void *volatile leaked;
+	for (size_t size = 2048; size > 0; size -= 8)
+		do
+			leaked = malloc(size);
+		while (leaked);
+}
+
+TEST_F(Fatal, BlockThatCannotBeChecked)
+{
+	SKIP_UNLESS(!under_sanitizer, "sanitizers die when they run out of memory");
+	char *block = nullptr;
+	Actor other;
+	must(other.enter(alice));
+	other.run([&] { block = heap_alloc(8); });
+	const Inside inside(alice);
+	EXPECT_FATAL((exhaust_malloc(), xpfo_free(block)), "malloc has no memory");
+}
+
+#ifdef __x86_64__
+// Frees a block with the trap flag set, and calls interruption after that many instructions.
+// Returns false, without calling it, if the free is shorter than that.
+static bool free_interrupted(void *block, int instructions, std::function<void()> interruption)
+{
+	static constexpr greg_t trap_flag = 0x100;
+	static volatile int left;
+	static std::function<void()> pending;
+	left = instructions;
+	pending = std::move(interruption);
+
+	struct sigaction action = {};
+	action.sa_flags = SA_SIGINFO;
+	action.sa_sigaction = [](int, siginfo_t *, void *context) {
+		greg_t &flags = static_cast<ucontext_t *>(context)->uc_mcontext.gregs[REG_EFL];
+		left = left - 1;
+		flags = left > 0 ? flags | trap_flag : flags & ~trap_flag;
+		if (left == 0)
+			std::exchange(pending, nullptr)();
+	};
+	sigaction(SIGTRAP, &action, nullptr);
+	asm volatile("int3" ::: "memory");
+	xpfo_free(block);
+	left = -1;
+	return !pending;
+}
+
+TEST_F(Fatal, RacingDoubleFreeIsCaughtAtEveryInstruction)
+{
+	SKIP_UNLESS(!under_sanitizer, "sanitizers hold signals back");
+	testing::internal::CaptureStderr();
+	int status = SIGABRT;
+	for (int instructions = 1; testing::KilledBySignal(SIGABRT)(status); instructions++) {
+		status = status_of_fork([&] {
+			pool = nullptr;
+			rebuild();
+			Actor rival;
+			must(xpfo_enter(alice));
+			must(rival.enter(alice));
+			char *block = heap_alloc(48);
+			heap_alloc(48);
+			xpfo_free(heap_alloc(48));
+			if (!free_interrupted(block, instructions, [&] { rival.run([=] { xpfo_free(block); }); }))
+				return;
+			xpfo_leave();
+			must(xpfo_tenant_trim(alice));
+			ADD_FAILURE() << "missed after " << instructions << " instructions";
+		});
+	}
+	const std::string lines = testing::internal::GetCapturedStderr();
+	EXPECT_EQ(status, 0);
+	EXPECT_THAT(lines, testing::MatchesRegex("(xpfo: [^\n]*double free[^\n]*\n)+"));
+	EXPECT_THAT(lines, HasSubstr("two threads freed one block at once"));
+}
+#endif

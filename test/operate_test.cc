@@ -80,6 +80,7 @@ TEST_F(Options, OlderAndNewerStructsWork)
 	EXPECT_EQ(xpfo_tenant_create(pool, &versioned.known, &alice), -EINVAL) << "a request was ignored";
 
 	xpfo_pool_stats stats = {};
+	stats.size = 1;
 	EXPECT_EQ(xpfo_pool_get_stats(pool, &stats), -EINVAL);
 	stats.size = offsetof(xpfo_pool_stats, hot_tenants);
 	stats.hot_tenants = 77;

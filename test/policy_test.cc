@@ -222,9 +222,7 @@ TEST_F(Deferred, OneThreadFeedsTwoPools)
 	EXPECT_EQ(xpfo_pool_destroy(other), 0);
 }
 
-class Broadcast : public SceneUnder<XPFO_POLICY_BROADCAST>
-{
-};
+using Broadcast = SceneUnder<XPFO_POLICY_BROADCAST>;
 
 TEST_F(Broadcast, IsStrictBelowItsThreshold)
 {
@@ -236,25 +234,28 @@ TEST_F(Broadcast, RevokersWaitForOneSharedFlush)
 	opts.broadcast_cpus = 1;
 	rebuild();
 	constexpr size_t count = 4;
-	char *host = host_pages((count + 1) * page, 'h');
-	const auto give_page = [&](size_t i) {
-		return [&, i, tenant = make_tenant()] {
-			give(tenant, host + i * page, page);
-			return kernel_can_read(host + i * page);
-		};
-	};
-	const unsigned long long before = stats_of(pool).revocations;
 	Spy leader;
 	Actor followers[count];
-	leader.start_and_hold_at("mprotect", give_page(count));
-	for (size_t i = 0; i < count; i++)
-		followers[i].start(give_page(i));
-	std::this_thread::sleep_for(50ms);
-	leader.release();
-	for (Actor &follower : followers)
-		EXPECT_EQ(follower.finish(), 0);
-	EXPECT_EQ(leader.finish(), 0);
-	EXPECT_LT(stats_of(pool).revocations - before, count + 1);
+	// Nothing shows when the followers have queued behind the leader, so a slow machine gets more time.
+	auto pause = 1ms;
+	EXPECT_TRUE(eventually([&] {
+		char *host = host_pages((count + 1) * page, 'h');
+		const auto exposed_after_give = [&](char *addr) {
+			return [addr, tenant = make_tenant()] {
+				return give(tenant, addr, page), kernel_can_read(addr);
+			};
+		};
+		const unsigned long long before = stats_of(pool).revocations;
+		leader.start_and_hold_at("mprotect", host, exposed_after_give(host));
+		for (size_t i = 0; i < count; i++)
+			followers[i].start(exposed_after_give(host + (i + 1) * page));
+		std::this_thread::sleep_for(pause *= 2);
+		leader.release();
+		for (Actor &follower : followers)
+			EXPECT_EQ(follower.finish(), 0);
+		EXPECT_EQ(leader.finish(), 0);
+		return stats_of(pool).revocations == before + 2;
+	}));
 }
 
 using AnyPolicy = Scene;

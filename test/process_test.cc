@@ -41,12 +41,12 @@ protected:
 		EXPECT_THAT(xpfo_last_error(), HasSubstr(limit));
 	}
 
-	int add_big_tenant()
+	int add_tenant()
 	{
 		xpfo_tenant *tenant = nullptr;
 		void *out;
 		const int result = xpfo_tenant_create(pool, nullptr, &tenant);
-		return result ? result : xpfo_pages_alloc(tenant, GiB / 2, &out);
+		return result ? result : xpfo_pages_alloc(tenant, page, &out);
 	}
 };
 
@@ -140,7 +140,7 @@ TEST_F(Process, AddressSpaceLimit)
 	set_limit(RLIMIT_AS, 8 * GiB);
 	rebuild();
 	exercise();
-	expect_to_run_out([&] { return add_big_tenant(); }, ENOMEM, "RLIMIT_AS");
+	expect_to_run_out([&] { return add_tenant(); }, ENOMEM, "RLIMIT_AS");
 	EXPECT_TRUE(holds(alloc_pages(alice, page), page, 0));
 }
 
@@ -150,7 +150,7 @@ TEST_F(Process, FileSizeLimitIsNeverASignal)
 	destroy_pool();
 	set_limit(RLIMIT_FSIZE, 64 * KiB);
 	const int created = xpfo_pool_create(&opts, &pool);
-	expect_to_run_out([&] { return created ? created : add_big_tenant(); }, EFBIG, "RLIMIT_FSIZE");
+	expect_to_run_out([&] { return created ? created : add_tenant(); }, EFBIG, "RLIMIT_FSIZE");
 
 	set_limit(RLIMIT_FSIZE, 256 * MiB);
 	rebuild();
@@ -166,12 +166,15 @@ TEST_F(Process, DescriptorLimit)
 	IN_OWN_PROCESS();
 	char *pages = fill(alloc_pages(alice, page), page, 's');
 	xpfo_pool *other = nullptr;
+	void *out;
 	set_limit(RLIMIT_NOFILE, 0);
-	const int created = xpfo_pool_create(&opts, &other);
+	int created = xpfo_pool_create(&opts, &other);
+	created = created ? created : xpfo_host_alloc(other, page, &out);
 	const std::string why = xpfo_last_error();
 	const int protection = xpfo_write_protect(alice, pages, page);
 	set_limit(RLIMIT_NOFILE, 256);
 
+	EXPECT_EQ(xpfo_pool_destroy(other), 0);
 	EXPECT_EQ(created, -EMFILE);
 	EXPECT_THAT(why, HasSubstr("RLIMIT_NOFILE"));
 	EXPECT_EQ(protection, 0);
@@ -196,6 +199,7 @@ TEST_F(Process, MappingsDoNotGrowWithObjectsOrPages)
 
 TEST_F(Process, MappingsDoNotGrowWithColdTenants)
 {
+	SKIP_UNLESS(!allocates_eagerly(), "this policy splits the host view at each tenant");
 	opts.hot_tenants = 8;
 	rebuild();
 	for (int i = 0; i < 500; i++)

@@ -86,6 +86,17 @@ protected:
 
 	xpfo_exposure exposure() const { return xpfo_policy_exposure(opts.policy); }
 
+	// Whether the policy zeroes each allocation through the host view, which makes a large one resident and slow.
+	bool allocates_eagerly()
+	{
+		xpfo_tenant *scout = make_tenant();
+		const size_t before = pool_memory();
+		alloc_pages(scout, 16 * page);
+		const bool eager = pool_memory() > before;
+		must(xpfo_tenant_destroy(scout));
+		return eager;
+	}
+
 	// Host pages full of one value.
 	char *host_pages(size_t len, char value)
 	{

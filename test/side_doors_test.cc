@@ -139,9 +139,10 @@ TEST_F(G5, CoreDumpIsSmallAndHoldsNoTenantByte)
 	const int status = status_of_fork([&] {
 		pool = nullptr;
 		rebuild();
-		fill(alloc_block(bob, GiB / 2), run, '\xa7');
+		fill(alloc_block(bob, allocates_eagerly() ? MiB : GiB / 2), run, '\xa7');
 		char *pages = fill(give(alice, host_pages(page, 0), page), page, '\xa7');
-		const std::string control(run, '\xa8');
+		static char control[run];
+		memset(control, '\xa8', run);
 		must(xpfo_enter(alice));
 		kmap(alice, pages, page);
 		limit.rlim_cur = 256 * MiB;

@@ -84,6 +84,7 @@ struct Spy::Supervisor {
 	std::atomic<pid_t> target = 0;
 	std::atomic<bool> recording = false, holding = false;
 	std::atomic<int> hold_at = -1;
+	std::atomic<uintptr_t> hold_argument = 0;
 	std::atomic<size_t> count = 0;
 	std::atomic<int> calls[4096];
 
@@ -98,18 +99,18 @@ struct Spy::Supervisor {
 			if (ioctl(event.fd, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0)
 				continue;
 			if (static_cast<pid_t>(call.pid) == target)
-				observe(call.data.nr);
+				observe(call.data.nr, call.data.args[0]);
 			seccomp_notif_resp reply = {call.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE};
 			ioctl(event.fd, SECCOMP_IOCTL_NOTIF_SEND, &reply);
 		}
 		close(event.fd);
 	}
 
-	void observe(int number)
+	void observe(int number, uintptr_t argument)
 	{
 		if (recording && number != SYS_clock_gettime && number != SYS_getcpu && count < std::size(calls))
 			calls[count++] = number;
-		while (hold_at == number) {
+		while (hold_at == number && hold_argument == argument) {
 			holding = true;
 			usleep(100);
 		}
@@ -149,8 +150,9 @@ std::vector<std::string> Spy::syscalls_of(const std::function<void()> &next)
 	return names;
 }
 
-void Spy::start_and_hold_at(const char *syscall, std::function<int()> next)
+void Spy::start_and_hold_at(const char *syscall, const void *argument, std::function<int()> next)
 {
+	supervisor->hold_argument = reinterpret_cast<uintptr_t>(argument);
 	supervisor->hold_at = seccomp_syscall_resolve_name(syscall);
 	start(std::move(next));
 	ASSERT_TRUE(eventually([this] { return supervisor->holding.load(); })) << "no call of " << syscall;

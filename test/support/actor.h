@@ -52,8 +52,8 @@ public:
 	// The names of the system calls that a step makes, less those that the vDSO answers on most machines.
 	std::vector<std::string> syscalls_of(const std::function<void()> &next);
 
-	// Begins a step and returns once it is stopped on its way into a system call with this name.
-	void start_and_hold_at(const char *syscall, std::function<int()> next);
+	// Begins a step and returns once it is stopped on its way into a system call with this name and first argument.
+	void start_and_hold_at(const char *syscall, const void *argument, std::function<int()> next);
 	void release();
 
 private:

@@ -6,7 +6,6 @@
 
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && !__has_feature(address_sanitizer) &&            \
 	!__has_feature(thread_sanitizer)
-extern "C" long __sysconf(int name) noexcept;
 
 extern "C" long sysconf(int name) noexcept
 {
