@@ -18,6 +18,8 @@ namespace bench
 namespace
 {
 
+constexpr double tolerable_load_percent = 10;
+
 void complain(const std::exception &error)
 {
 	fmt::print(stderr, "xpfo-bench: {}\n", printable(error.what()));
@@ -49,12 +51,11 @@ void save(const std::string &path, const std::string &text)
 
 void present(Run &run, const Options &options)
 {
-	fmt::print("{}", to_text(options.ratios ? std::vector{ratios_section(run), missing_section(run)}
-	                                        : report_sections(run, false)));
+	fmt::print("{}", to_text(terminal_sections(run, options.ratios)));
 	fflush(stdout);
 	if (options.out.empty())
 		return;
-	const std::vector<Section> sections = report_sections(run, true);
+	const std::vector<Section> sections = page_sections(run);
 	save(options.out + "/report.html", to_html(run.machine["CPU"] + "; " + run.machine["kernel"], sections));
 	if (!sections.front().svg.empty())
 		save(options.out + "/cost-exposure.svg", sections.front().svg);
@@ -78,15 +79,21 @@ Exit measure_command(const Options &options)
 			fmt::print("{}\n", each.key.name());
 		return EXIT_GOOD;
 	}
+	const Interference interference;
 	Run run = {describe_machine(), options.describe(), run_rounds(cases, options)};
 	size_t rounds = 0;
 	for (const Result &result : run.results)
 		rounds = std::max(rounds, result.ns.size());
 	run.settings["rounds"] = std::to_string(rounds);
+	const double taken = interference.percent();
+	run.machine["other load"] = show_number(std::round(taken), "% of the CPUs in use");
 
 	if (!options.out.empty())
 		save(options.out + "/results.json", to_json(run));
 	present(run, options);
+	if (taken > tolerable_load_percent)
+		fmt::print(stderr, "xpfo-bench: other work took {:.0f}% of the CPUs; do not trust these figures\n",
+		           taken);
 	return std::ranges::all_of(run.results, &std::string::empty, &Result::error) ? EXIT_GOOD : EXIT_BAD;
 }
 

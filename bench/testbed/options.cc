@@ -17,11 +17,13 @@ namespace bench
 namespace
 {
 
+constexpr unsigned most_pages_in_a_sweep = 262144; // all workers hold theirs at once
+
 enum Flag {
 	OUT = 256, // past every character, so that none has a short form
 	FILTER,
-	QUICK,
 	RATIOS,
+	QUICK, // from here to DISABLE, only for measuring
 	LIST,
 	DURATION,
 	REPETITIONS,
@@ -231,6 +233,9 @@ void set_command(Options &options, argp_state *state)
 		argp_error(state, "expected 'report RESULTS.json' or 'compare A.json B.json'");
 	if (options.command == Options::Command::compare && !options.out.empty())
 		argp_error(state, "--out: compare writes no files");
+	if (state->hook)
+		argp_error(state, "--%s is for measuring, not for %s",
+		           static_cast<const argp_option *>(state->hook)->name, name.c_str());
 }
 
 error_t parse_argument(int key, char *arg, argp_state *state)
@@ -245,6 +250,8 @@ error_t parse_argument(int key, char *arg, argp_state *state)
 		                               [&](const argp_option &each) { return each.name && each.key == key; });
 		if (flag == std::end(flags))
 			return ARGP_ERR_UNKNOWN;
+		if (key >= QUICK && key <= DISABLE)
+			state->hook = const_cast<argp_option *>(flag);
 		try {
 			set_flag(options, Flag(key), arg);
 		} catch (const std::exception &error) {
@@ -307,6 +314,9 @@ Options parse_options(int argc, char **argv)
 	if (const error_t error = argp_parse(&parser, argc, argv, 0, nullptr, &options))
 		fail(error, "argp_parse");
 	fill_defaults(options);
+	if (options.pages.front() * options.threads.back() > most_pages_in_a_sweep)
+		throw std::invalid_argument(fmt::format(
+			"the fewest --pages times the most --threads must be at most {}", most_pages_in_a_sweep));
 	return options;
 }
 

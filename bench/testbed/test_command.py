@@ -98,6 +98,10 @@ class Flags(CommandTest):
             with self.subTest(argument):
                 self.assertIn(cause, self.bench(argument, status=STOP).stderr)
 
+    def test_flags_that_do_not_go_together(self):
+        self.assertIn("--pages is for measuring", self.bench("report", "a.json", "--pages=1", status=STOP).stderr)
+        self.assertIn("at most 262144", self.bench("--pages=16384", "--threads=1024", status=STOP).stderr)
+
     def test_a_bad_folder_is_refused_before_measuring(self):
         done = self.bench("--out", self.save("file", b"kept"), status=STOP)
         self.assertRegex(done.stderr, r"^xpfo-bench: cannot write to file: .*\n$")
@@ -176,7 +180,7 @@ class Report(CommandTest):
         self.assertEqual(sorted(each.name for each in self.folder.iterdir()), ["in.json", "out"])
 
     def test_results_survive_without_gnuplot(self):
-        only = "--filter=^handoff/above_threshold/strict"
+        only = "--filter=^handoff/ring/strict"
         done = self.bench(only, "--repetitions=1", "--out=out", status=STOP, env={"PATH": str(self.folder)})
         self.assertIn("gnuplot-nox", done.stderr)
         self.bench("report", "out/results.json", "--out=out")

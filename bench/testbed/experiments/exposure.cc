@@ -34,7 +34,7 @@ int64_t last_readable(const volatile char *page, int64_t since, int64_t until)
 		escape = &landing;
 		while (seen < until) {
 			const int64_t now = now_ns();
-			if (*page != Stream::stamp)
+			if (*page != stamp)
 				break;
 			seen = std::min(now, until);
 		}
@@ -159,7 +159,7 @@ void add_exposure(Plan &plan)
 	// A watch may last until the deadline or the horizon, so long ones get fewer.
 	for (Case &each : std::span(plan.cases).subspan(first)) {
 		if (each.pool && xpfo_policy_exposure(each.pool->policy) != XPFO_EXPOSURE_UNBOUNDED)
-			each.operations = std::clamp(200000 / (each.key.deadline_us + 1), 1U, 20U);
+			each.operations = std::clamp(200000 / std::max(each.key.deadline_us, 1U), 1U, 20U);
 	}
 }
 

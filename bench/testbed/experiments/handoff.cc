@@ -31,6 +31,41 @@ public:
 	void operate(size_t) override { stream_.serve(); }
 };
 
+// All workers take their pages from one ring, as from one receive queue, so those given at one time are neighbours.
+class RingHandoffs : public Worker
+{
+public:
+	using Head = std::atomic<char *>;
+
+	RingHandoffs(const Seat &seat, Head &head)
+	    : pool_(seat.pool), head_(head), fills_(seat.slot == 0), workers_(seat.key.workers)
+	{
+	}
+
+	void prepare(size_t operations) override
+	{
+		tenant_.reset();
+		tenant_ = make_tenant(pool_);
+		if (!fills_)
+			return;
+		const size_t len = workers_ * operations * page_size();
+		void *ring = nullptr;
+		check(xpfo_host_alloc(pool_.get(), len, &ring), "xpfo_host_alloc");
+		touch(ring, len);
+		head_ = static_cast<char *>(ring);
+	}
+
+	void operate(size_t) override { fill_and_give(tenant_, head_.fetch_add(ptrdiff_t(page_size())), page_size()); }
+	void finish() override { check(xpfo_sync(pool_.get()), "xpfo_sync"); }
+
+private:
+	const Pool &pool_;
+	Head &head_;
+	const bool fills_;
+	const size_t workers_;
+	Tenant tenant_;
+};
+
 Case handoffs(const Key &key, size_t pages_per_burst = 1024)
 {
 	const size_t operations = pages_per_burst / key.pages / key.workers;
@@ -55,12 +90,18 @@ void add_handoffs(Plan &plan)
 		plan.add_policies(handoffs(key));
 
 	const unsigned all = std::max<unsigned>(cpus().size(), 2);
-	for (const auto &[variant, threshold] :
-	     {std::pair("above_threshold", 2U), std::pair("below_threshold", all + 1)}) {
+	const auto add_crowd = [&](const char *variant, unsigned threshold, const decltype(Case::hire) &hire_worker) {
 		Case crowd = handoffs({.experiment = "handoff", .variant = variant, .pages = 1, .workers = all});
 		crowd.pool = xpfo_pool_opts{.broadcast_cpus = threshold};
+		crowd.hire = hire_worker;
 		plan.add_policies(crowd);
-	}
+	};
+	const auto from_ring = [head = std::make_shared<RingHandoffs::Head>()](const Seat &seat) {
+		return std::make_unique<RingHandoffs>(seat, *head);
+	};
+	add_crowd("ring", 2, from_ring);
+	add_crowd("ring_below_threshold", all + 1, from_ring);
+	add_crowd("apart", 2, hire<Handoffs>);
 
 	Case requests = handoffs({.experiment = "requests", .variant = "adjacent", .pages = 1, .busy = true});
 	requests.hire = hire<Requests>;

@@ -221,7 +221,9 @@ private:
 // One protection key for all workers, since there are few. The process keeps it.
 int protection_key()
 {
-	static const int key = int(require(pkey_alloc(0, 0), "pkey_alloc"));
+	static const int key = pkey_alloc(0, 0);
+	if (key < 0)
+		throw Unavailable("this CPU or kernel has no protection key to give");
 	return key;
 }
 

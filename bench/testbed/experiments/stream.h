@@ -11,11 +11,18 @@
 namespace bench
 {
 
+inline constexpr char stamp = 'x';
+
+inline void fill_and_give(const Tenant &tenant, char *buffer, size_t len)
+{
+	void *theirs = nullptr;
+	memset(buffer, stamp, len);
+	check(xpfo_give(tenant.get(), buffer, len, &theirs), "xpfo_give");
+}
+
 class Stream
 {
 public:
-	static constexpr char stamp = 'x';
-
 	// When interleaved, the host keeps a buffer between each two that it gives, so that no ranges merge.
 	Stream(const Pool &pool, size_t pages, bool interleaved = false)
 	    : pool_(pool), len_(pages * page_size()), step_(interleaved ? 2 * len_ : len_)
@@ -44,9 +51,7 @@ public:
 	const char *give()
 	{
 		char *buffer = static_cast<char *>(base_) + given_++ * step_;
-		void *theirs = nullptr;
-		memset(buffer, stamp, len_);
-		check(xpfo_give(tenant_.get(), buffer, len_, &theirs), "xpfo_give");
+		fill_and_give(tenant_, buffer, len_);
 		return buffer;
 	}
 

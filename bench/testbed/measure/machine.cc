@@ -1,15 +1,20 @@
 // SPDX-License-Identifier: MIT
 // Asks the CPU, the kernel and libxpfo what this machine is.
 #include "testbed/measure/machine.h"
+#include "common/cpus.h"
 #include "common/handles.h"
 #include "common/shootdowns.h"
 #include "testbed/measure/clocks.h"
 #include "testbed/measure/mapping.h"
 
+#include <algorithm>
+#include <cmath>
 #include <fmt/core.h>
 #include <fstream>
 #include <glob.h>
 #include <span>
+#include <sstream>
+#include <sys/resource.h>
 #include <sys/utsname.h>
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -82,7 +87,9 @@ Facts describe_cpu()
 	                            cpuinfo("model\t"))},
 		{"INVLPGB",
 	         invlpgb ? "supported; flushes that use it send no interrupt and are not counted" : "not supported"},
-		{"virtualisation", guest ? fmt::format("guest of {}", reinterpret_cast<const char *>(vendor)) : "none"},
+		{"virtualisation",
+	         guest ? fmt::format("guest of a hypervisor that signs as {}", reinterpret_cast<const char *>(vendor))
+	               : "none"},
 	};
 }
 #else
@@ -99,6 +106,43 @@ Facts describe_cpu()
 
 } // namespace
 
+Interference::Reading Interference::read()
+{
+	Reading reading = {};
+	std::ifstream stat("/proc/stat");
+	for (std::string line; std::getline(stat, line);) {
+		std::istringstream fields(line);
+		std::string name;
+		fields >> name;
+		if (std::ranges::none_of(cpus(), [&](int cpu) { return name == "cpu" + std::to_string(cpu); }))
+			continue;
+		// User, nice, system, idle, I/O wait, hard and soft interrupts, steal. Interrupts are mostly our own.
+		for (const bool is_work : {true, true, true, false, false, false, false, true}) {
+			double ticks = 0;
+			fields >> ticks;
+			const double seconds = ticks / double(sysconf(_SC_CLK_TCK));
+			reading.all_s += seconds;
+			reading.foreign_s += is_work ? seconds : 0;
+		}
+	}
+	for (const int who : {RUSAGE_SELF, RUSAGE_CHILDREN}) {
+		rusage ours{};
+		check_sys(getrusage(who, &ours), "getrusage");
+		for (const timeval &time : {ours.ru_utime, ours.ru_stime})
+			reading.foreign_s -= double(time.tv_sec) + double(time.tv_usec) * 1e-6;
+	}
+	return reading;
+}
+
+double Interference::percent() const
+{
+	// The kernel counts in hundredths of a second, so a shorter run would show only its rounding.
+	const Reading now = read();
+	const double all_s = now.all_s - start_.all_s;
+	return all_s < 0.5 * double(cpus().size()) ? NAN
+	                                           : std::max(100 * (now.foreign_s - start_.foreign_s) / all_s, 0.0);
+}
+
 Facts describe_machine()
 {
 	utsname system{};
@@ -106,7 +150,8 @@ Facts describe_machine()
 	Facts facts = describe_cpu();
 	facts["CPU"] += fmt::format(", {} online", sysconf(_SC_NPROCESSORS_ONLN));
 	facts["cycle counter"] = CycleCounter().name();
-	facts["kernel"] = fmt::format("{} {} {}, {}", system.sysname, system.release, system.machine, system.version);
+	facts["kernel"] = fmt::format("{} {} {}", system.sysname, system.release, system.machine);
+	facts["kernel build"] = system.version;
 	facts["libxpfo"] = XPFO_BENCH_VERSION;
 	facts["libxpfo features"] = features();
 	facts["mitigations"] = mitigations();

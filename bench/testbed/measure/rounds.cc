@@ -8,6 +8,7 @@
 #include <benchmark/benchmark.h>
 #include <cmath>
 #include <fmt/core.h>
+#include <random>
 
 namespace bench
 {
@@ -16,6 +17,8 @@ namespace
 {
 
 constexpr double longest_slice_s = 0.01; // per unit of weight; short, so that neighbours see the same machine
+
+constexpr double grace_s = 4; // past the duration, for a round that was longer than expected
 
 double seconds_since(int64_t start_ns)
 {
@@ -55,6 +58,8 @@ public:
 			result_.p50_ns = quantile(observed_, 0.5);
 			result_.p99_ns = quantile(observed_, 0.99);
 			result_.max_ns = quantile(observed_, 1);
+		} else if (result_.unavailable.empty() && result_.error.empty()) {
+			result_.unavailable = "the time ran out; raise --duration, or choose fewer cases or CPUs";
 		}
 		return result_;
 	}
@@ -109,6 +114,21 @@ private:
 	double pass_s_ = 0; // with its untimed parts
 };
 
+// Cases that differ only in their subject stay together, but change places: each leaves the kernel in another state.
+std::vector<Trial *> shuffled(std::vector<Trial> &trials, unsigned round)
+{
+	std::vector<Trial *> order;
+	std::minstd_rand random(round + 1);
+	for (auto first = trials.begin(), end = first; first != trials.end(); first = end) {
+		const Key &key = first->key();
+		for (; end != trials.end() && end->key().variant == key.variant && end->key().shape() == key.shape();
+		     ++end)
+			order.push_back(&*end);
+		std::shuffle(order.end() - (end - first), order.end(), random);
+	}
+	return order;
+}
+
 // One line that rewrites itself on a terminal, and one line per round in a log.
 class Progress
 {
@@ -151,11 +171,12 @@ std::vector<Result> run_rounds(const std::vector<Case> &cases, const Options &op
 	for (unsigned round = 0; round < options.repetitions && progress.elapsed() + round_s <= options.duration_s;
 	     round++) {
 		const double began = progress.elapsed();
+		const std::vector<Trial *> order = shuffled(trials, round);
 		for (size_t done = 0; done < trials.size(); done++) {
-			// Odd rounds run backwards, so that no case always follows the same one.
-			Trial &trial = trials[round % 2 ? trials.size() - 1 - done : done];
+			Trial &trial = *order[done];
 			progress.show(round, done, trials.size(), trial.key());
-			trial.repeat(slice_s);
+			if (progress.elapsed() < options.duration_s + grace_s)
+				trial.repeat(slice_s);
 		}
 		round_s = progress.elapsed() - began;
 	}

@@ -16,7 +16,7 @@ namespace
 
 // Okabe and Ito's colours, which stay apart for colour-blind readers.
 const char *const colours[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#555555", "#e69f00", "#56b4e9"};
-constexpr int filled_markers[] = {7, 5, 13, 9, 11, 15}; // one less is hollow
+constexpr int markers[] = {7, 5, 13, 9, 11, 15};
 
 // Inside single quotes gnuplot substitutes nothing, so only a quote or a newline could end the text.
 std::string quote(const std::string &text)
@@ -51,7 +51,7 @@ std::string panel_script(const Panel &panel)
 	std::vector<std::string> plots;
 	for (const Curve &curve : panel.curves) {
 		const char *colour = colours[curve.style % std::size(colours)];
-		const int marker = filled_markers[curve.style % std::size(filled_markers)] - curve.hollow;
+		const int marker = markers[curve.style % std::size(markers)];
 		const std::string block = fmt::format("$curve{}", plots.size());
 		std::string labels;
 		script += block + " << END\n";
@@ -65,11 +65,15 @@ std::string panel_script(const Panel &panel)
 					quote(label), x, y.value, colour);
 		}
 		script += "END\n" + labels;
+		if (panel.bar_width > 0) {
+			plots.push_back(fmt::format("{} using 1:2:({}) with boxes fill solid linecolor '{}' title {}",
+			                            block, panel.bar_width, colour, quote(curve.name)));
+			continue;
+		}
 		plots.push_back(fmt::format("{} with yerrorbars linecolor '{}' pointtype 0 notitle", block, colour));
-		plots.push_back(fmt::format(
-			"{} with {} linecolor '{}' linewidth 1.5 dashtype {} pointtype {} pointsize 0.9 title {}",
-			block, curve.joined ? "linespoints" : "points", colour, 1 + curve.hollow, marker,
-			quote(curve.name)));
+		plots.push_back(
+			fmt::format("{} with {} linecolor '{}' linewidth 1.5  pointtype {} pointsize 0.9 title {}",
+		                    block, curve.joined ? "linespoints" : "points", colour, marker, quote(curve.name)));
 	}
 	return script + fmt::format("plot {}\n", fmt::join(plots, ", "));
 }

@@ -16,7 +16,7 @@ struct Point {
 struct Curve {
 	std::string name; // none leaves it out of the legend
 	size_t style = 0; // a colour and a marker
-	bool hollow = false;
+
 	bool joined = false;
 	std::vector<Point> points;
 };
@@ -32,6 +32,7 @@ struct Panel {
 	std::string title;
 	Axis x, y;
 	const char *legend = "top right";
+	double bar_width = 0; // or 0 for points
 	std::vector<Curve> curves;
 };
 

@@ -120,28 +120,36 @@ Panel tradeoff(const Run &run, const char *title, const Which &load)
 	return panel;
 }
 
-// A column of subjects for each group that column() names.
+// A group of bars for each name that group() gives.
 Panel by_policy(const Results &results, const char *title, const Axis &y, double (*value)(const Result &),
-                std::string (*column)(const Key &))
+                std::string (*group)(const Key &))
 {
 	Panel panel = {.title = title, .y = y, .legend = "below horizontal"};
+	std::map<double, Results> groups;
+	size_t widest = 1;
 	for (const Result &result : results) {
-		const std::string name = column(result.key);
-		if (name.empty() || policy_of(result.key) != result.key.subject)
-			continue;
-		Curve &curve = policy_curve(panel, result.key, false);
-		curve.points.push_back(
-			{category(panel.x, name) + (double(curve.style % 6) - 2) * 0.12, {value(result)}});
+		if (const std::string name = group(result.key); !name.empty()) {
+			Results &members = groups[category(panel.x, name)];
+			members.emplace_back(result);
+			widest = std::max(widest, members.size());
+		}
+	}
+	const double step = 0.8 / double(widest);
+	panel.bar_width = 0.85 * step;
+	for (const auto &[centre, members] : groups) {
+		double x = centre - step * double(members.size() + 1) / 2;
+		for (const Result &result : members)
+			policy_curve(panel, result.key, false).points.push_back({x += step, {value(result)}});
 	}
 	return panel;
 }
 
-std::string time_and_shootdowns(const Results &results, std::string (*column)(const Key &))
+std::string time_and_shootdowns(const Results &results, std::string (*group)(const Key &))
 {
 	const auto us = [](const Result &result) { return median(result.ns) / 1e3; };
 	const auto shootdowns = [](const Result &result) { return mean(result.shootdowns); };
-	return draw({by_policy(results, "Time per operation", {.label = "µs", .from = 0}, us, column),
-	             by_policy(results, "Shootdowns per operation", {.from = 0}, shootdowns, column)},
+	return draw({by_policy(results, "Time per operation", {.label = "µs", .from = 0}, us, group),
+	             by_policy(results, "Shootdowns per operation", {.from = 0}, shootdowns, group)},
 	            360);
 }
 
@@ -164,9 +172,9 @@ std::string plot_build(const Run &run)
 std::string plot_handoffs(const Run &run)
 {
 	return time_and_shootdowns(measured(run, "handoff"), [](const Key &key) -> std::string {
-		if (key.pages != 1 || key.variant == "parallel" || key.variant == "below_threshold")
+		if (key.pages != 1 || key.variant == "parallel" || key.variant == "ring_below_threshold")
 			return "";
-		return key.variant == "above_threshold" ? fmt::format("{} threads", key.workers) : key.variant;
+		return key.variant;
 	});
 }
 

@@ -47,8 +47,8 @@ std::vector<Work> works()
 {
 	const Which adjacent = {"handoff", "adjacent", "deferred"},
 		    interleaved = {"handoff", "interleaved", "deferred"};
-	const Which above = {"handoff", "above_threshold", "broadcast", false};
-	const Which below = {"handoff", "below_threshold", "broadcast", false};
+	const Which above = {"handoff", "ring", "broadcast", false}, apart = {"handoff", "apart", "broadcast", false};
+	const Which below = {"handoff", "ring_below_threshold", "broadcast", false};
 	return {
 		{"Build-like load under batched, default isolation, on every CPU",
 	         build_claims({"build", "tenants", "batched", false})},
@@ -66,9 +66,11 @@ std::vector<Work> works()
 	          {Measure::shootdowns, interleaved, "strict", "at least 16x"}}},
 		{"Exposure under deferred, idle process",
 	         {{Measure::exposure, {"exposure", "idle", "deferred"}, "", "at most 1x"}}},
-		{"Hand-offs on every CPU under broadcast, above its threshold",
+		{"Hand-offs from a buffer per CPU under broadcast, above its threshold",
+	         {{Measure::speed, apart, "strict", ""}, {Measure::shootdowns, apart, "strict", "over 1x"}}},
+		{"Hand-offs from one ring on every CPU under broadcast, above its threshold",
 	         {{Measure::speed, above, "strict", ""}, {Measure::shootdowns, above, "strict", "over 1x"}}},
-		{"Hand-offs on every CPU under broadcast, below its threshold",
+		{"Hand-offs from one ring on every CPU under broadcast, below its threshold",
 	         {{Measure::time, below, "strict", "at most 1.05x"}}},
 		{"Write-unprotect one page, beside a busy thread",
 	         {{Measure::speed, {"protect", "unprotect", "xpfo"}, "mprotect", "at least 6x"}}},

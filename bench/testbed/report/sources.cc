@@ -51,7 +51,7 @@ Section sources_section(const Run &run)
 	    time_over(run, {"protect", "loop", "mprotect"}, "xpfo"));
 
 	const char *invlpgb = "van Riel 2025,\nINVLPGB";
-	const Which crowd = {"handoff", "above_threshold", "strict", false};
+	const Which crowd = {"handoff", "ring", "strict", false};
 	add(invlpgb, "flush loops: 1.0x as fast on 2 threads,\n1.6x on 4, 1.9x on 8",
 	    fmt::format("hand-offs on {} threads, broadcast,\nspeed over strict", crowd.in(run).key.workers),
 	    time_over(run, crowd, "broadcast"));

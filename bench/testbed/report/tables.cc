@@ -3,7 +3,7 @@
 #include "testbed/report/plots.h"
 #include "testbed/report/sections.h"
 
-#include <fmt/core.h>
+#include <algorithm>
 #include <utility>
 
 namespace bench
@@ -24,20 +24,38 @@ const Experiment experiments[] = {
          plot_build},
 	{"handoff", "Hand-offs",
          "One operation fills a host buffer and gives it to a tenant. The last drain is on the clock. Interleaved "
-         "buffers have a host buffer between each two. Each worker has its own tenant.",
+         "buffers have a host buffer between each two. Each worker has its own tenant. In ring and apart, "
+         "a worker on every CPU takes pages from one shared ring or from its own buffer, with broadcast's threshold at 2.",
          plot_handoffs},
 	{"requests", "Requests", "One operation is a one-page hand-off and a fixed amount of computing."},
 	{"protect", "Write-protection",
          "A loop that protects, unprotects and writes one page, and its last steps alone, through libxpfo and through bare mprotect."},
 	{"discard", "Touch and discard", "Each worker touches its own pages and discards them.", plot_discard},
 	{"primitive", "Primitives",
-         "One call on a shared file mapping of its own, with every page present. No libxpfo is involved.",
+         "One call on a shared file mapping of its own, with every page present. No libxpfo is involved. "
+         "membarrier and memfd_secret interrupt other CPUs too, but the kernel does not count those as shootdowns.",
          plot_primitives},
 };
 
 std::string show_rate(double per_second)
 {
+	if (per_second < 1e3)
+		return show_number(per_second);
 	return per_second >= 1e6 ? show_number(per_second / 1e6, " M") : show_number(per_second / 1e3, " k");
+}
+
+void drop_empty_columns(Section &section)
+{
+	for (size_t column = section.headings.size(); column-- > 1;) {
+		if (std::ranges::any_of(section.rows,
+		                        [&](const Row &row) { return row.size() > 1 && !row[column].empty(); }))
+			continue;
+		section.alignment.erase(column, 1);
+		section.headings.erase(section.headings.begin() + ptrdiff_t(column));
+		for (Row &row : section.rows)
+			if (row.size() > 1)
+				row.erase(row.begin() + ptrdiff_t(column));
+	}
 }
 
 Section costs_section(const Run &run, const Experiment &experiment)
@@ -48,7 +66,7 @@ Section costs_section(const Run &run, const Experiment &experiment)
 		.alignment = "lrrrrrrrr",
 		.headings = {"", "Time", "Per second", "p50", "p99", "Cycles", "Shootdowns", "Revocations",
 	                     "Bystander"},
-		.folded = experiment.plot != nullptr,
+
 	};
 	std::string last_group;
 	for (const Result &result : run.results) {
@@ -72,6 +90,7 @@ Section costs_section(const Run &run, const Experiment &experiment)
 			key.busy ? show_ratio(median(result.bystander)) : "",
 		});
 	}
+	drop_empty_columns(section);
 	return section;
 }
 
@@ -107,8 +126,6 @@ Section machine_section(const Run &run)
 	return section;
 }
 
-} // namespace
-
 // One row for all the shapes of a variant that are missing for one reason.
 Section missing_section(const Run &run)
 {
@@ -124,15 +141,17 @@ Section missing_section(const Run &run)
 	return section;
 }
 
-std::vector<Section> report_sections(const Run &run, bool with_plots)
+} // namespace
+
+std::vector<Section> page_sections(const Run &run)
 {
 	std::vector<Section> sections = {
 		{
 			.title = "Cost against exposure",
 			.note = "A policy chooses when frames that went to a tenant leave the host view. Waiting saves "
 				"flushes, and leaves the frames readable for longer. Lower and further left is better. "
-				"Bars are 95% intervals; labels are deadlines.",
-			.svg = with_plots ? plot_cost_and_exposure(run) : "",
+				"Both loads run beside a busy thread. Bars are 95% intervals; labels are deadlines.",
+			.svg = plot_cost_and_exposure(run),
 		},
 		ratios_section(run),
 		sources_section(run),
@@ -140,11 +159,23 @@ std::vector<Section> report_sections(const Run &run, bool with_plots)
 	};
 	for (const Experiment &experiment : experiments) {
 		sections.push_back(costs_section(run, experiment));
-		if (with_plots && experiment.plot)
+		if (experiment.plot)
 			sections.back().svg = experiment.plot(run);
+		sections.back().folded = !sections.back().svg.empty();
 	}
-	sections.push_back(missing_section(run));
-	sections.push_back(machine_section(run));
+	sections.insert(sections.end(), {missing_section(run), machine_section(run)});
+	return sections;
+}
+
+std::vector<Section> terminal_sections(const Run &run, bool only_ratios)
+{
+	if (only_ratios)
+		return {missing_section(run), ratios_section(run)};
+	std::vector<Section> sections = {machine_section(run)};
+	for (const Experiment &experiment : experiments)
+		sections.push_back(costs_section(run, experiment));
+	sections.insert(sections.end(),
+	                {missing_section(run), exposure_section(run), sources_section(run), ratios_section(run)});
 	return sections;
 }
 
