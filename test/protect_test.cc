@@ -2,6 +2,7 @@
 // Write-protection, on userfaultfd and on mprotect.
 #include "scene.h"
 
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 class Protect : public Scene, public testing::WithParamInterface<bool>
@@ -57,6 +58,16 @@ TEST_P(Protect, TakesEffectAtOnceOnEveryThreadInside)
 	other.run([&] { EXPECT_EQ(rights(pages), "rrrw"); });
 	must(xpfo_write_unprotect(alice, pages + page, 3 * page));
 	other.run([&] { EXPECT_EQ(rights(pages), "rwww"); });
+}
+
+// Before Linux 6.4, userfaultfd refuses a range that spans two mappings.
+TEST_P(Protect, SpansMappings)
+{
+	ASSERT_EQ(madvise(pages + page, page, MADV_SEQUENTIAL), 0);
+	EXPECT_EQ(xpfo_write_protect(alice, pages, 4 * page), 0);
+	EXPECT_EQ(xpfo_write_unprotect(alice, pages + page, 2 * page), 0);
+	const Inside inside(alice);
+	EXPECT_EQ(rights(pages), "rwwr");
 }
 
 TEST_P(Protect, WriteDiesAndReadLives)

@@ -99,7 +99,7 @@ TEST_F(G5, ExecutedProgramInheritsNoDescriptor)
 
 	// NOLINTBEGIN(cert-env33-c): that a shell can be started is the point
 	EXPECT_EQ(WEXITSTATUS(system("exit 7")), 7);
-	FILE *listing = popen("ls -l /proc/self/fd/", "r");
+	FILE *listing = popen("ls -l /proc/self/fd/ 2>&1", "r");
 	// NOLINTEND(cert-env33-c)
 	ASSERT_NE(listing, nullptr);
 	char text[8192] = "";
