@@ -19,6 +19,7 @@ xpfo_sources = files(
   'heap/block.c',
   'heap/cache.c',
   'heap/checked.c',
+  'heap/classes.c',
   'heap/heap.c',
   'heap/slab.c',
   'heap/span.c',

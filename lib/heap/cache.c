@@ -81,6 +81,7 @@ static struct heap *heap_of(struct xpfo_tenant *tenant)
 
 	if (!heap)
 		return NULL;
+	classes_init();
 	*heap = (struct heap){.hooks.ops = &ops, .tenant = tenant, .lock = PTHREAD_MUTEX_INITIALIZER};
 	tools_release(&heap->hooks);
 	if (atomic_compare_exchange_strong(&tenant->heap, &hooks, &heap->hooks))

@@ -8,13 +8,15 @@
 #define SMALL_MAX (16 * KIB)
 #define CLASS_COUNT 64
 
-/* size is at most SMALL_MAX. There is no branch, as a branch on size is hard to predict. */
+/* Filled in by classes_init(), before the first heap is used. */
+extern HIDDEN uint8_t class_by_step[SMALL_MAX / MIN_ALIGNMENT + 1];
+
+void classes_init(void);
+
+/* size is at most SMALL_MAX. */
 static inline unsigned class_of(size_t size)
 {
-	size_t last = size - (size != 0);
-	unsigned step = 60 - __builtin_clzll(last | 128); /* log2 of the gap between classes here */
-
-	return (step - 4) * 8 + (last >> step);
+	return class_by_step[(size + MIN_ALIGNMENT - 1) / MIN_ALIGNMENT];
 }
 
 static inline size_t class_size(unsigned index)

@@ -10,16 +10,16 @@
 /* Takes a block from the word under the slab's cursor; NULL if that has none. */
 static inline void *slab_take(struct cache *cache, struct span *slab)
 {
-	size_t word = slab->cursor;
+	size_t word = slab->cursor, size = slab->size;
 	uint64_t free = load_relaxed(&slab->words[word].free);
 
 	if (unlikely(!free))
 		return NULL;
 	store_relaxed(&slab->words[word].free, free & (free - 1));
 	slab->used++;
-	cache_count(cache, slab->size);
+	cache_count(cache, size);
 
-	char *block = slab->base + (word * 64 + __builtin_ctzll(free)) * slab->size;
+	char *block = slab->base + (word * 64 + (unsigned)__builtin_ctzll(free)) * size;
 
 	if (!block)
 		__builtin_unreachable();
@@ -29,10 +29,11 @@ static inline void *slab_take(struct cache *cache, struct span *slab)
 /* Gives the number of the block at ptr; false if no block of the slab starts there. */
 static inline bool slab_index(const struct span *slab, const void *ptr, size_t *index)
 {
-	size_t offset = offset_from(slab->base, ptr);
+	uint64_t product = offset_from(slab->base, ptr) * slab->inverse;
 
-	*index = offset * slab->inverse >> 32;
-	return likely(*index < slab->count) && likely(*index * slab->size == offset);
+	/* The high half is the quotient. Within a slab, the low half is below inverse only if nothing remains. */
+	*index = product >> 32;
+	return likely(*index < slab->count) && likely((uint32_t)product < slab->inverse);
 }
 
 static inline bool slab_is_live(const struct span *slab, size_t index)
@@ -53,7 +54,7 @@ static inline void slab_put(struct cache *cache, struct span *slab, size_t index
 
 	store_relaxed(free, load_relaxed(free) | 1ULL << index % 64);
 	cache_count(cache, -(size_t)slab->size);
-	if (unlikely((--slab->used == 0) & (slab != cache->bins[slab->bin])))
+	if (unlikely(--slab->used == 0) && slab != cache->bins[slab->bin])
 		slab_retire(cache, slab);
 }
 

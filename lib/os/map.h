@@ -5,7 +5,7 @@
 #include "os/keys.h"
 
 /* Set by os_map_init(). */
-extern unsigned page_shift;
+extern HIDDEN unsigned page_shift;
 #define PAGE_BYTES ((size_t)1 << page_shift)
 
 enum os_access {

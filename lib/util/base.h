@@ -9,6 +9,7 @@
 
 #define MUST_USE __attribute__((warn_unused_result))
 #define NOINLINE __attribute__((noinline))
+#define HIDDEN __attribute__((visibility("hidden"))) /* for variables on a fast path: saves a load */
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 
