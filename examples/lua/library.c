@@ -5,6 +5,7 @@
 #include <lauxlib.h>
 #include <lualib.h>
 #include <stdio.h>
+#include <time.h>
 
 #include "watchdog.h"
 
@@ -72,6 +73,15 @@ static int call_held(lua_State *lua)
 	return status == LUA_OK ? 1 : lua_error(lua);
 }
 
+/* The common form needs no calendar, and so leaves the collector's pace alone. */
+static int os_time(lua_State *lua)
+{
+	if (lua_gettop(lua) > 0)
+		return call_held(lua);
+	lua_pushinteger(lua, time(NULL));
+	return 1;
+}
+
 /* Copies a function from the table below the top of the stack to the one on top, behind a wrapper if there is one. */
 static void keep(lua_State *lua, const char *name, lua_CFunction wrapper)
 {
@@ -111,7 +121,7 @@ void library_open(lua_State *lua)
 	keep(lua, "clock", NULL);
 	keep(lua, "difftime", NULL);
 	keep(lua, "date", call_held);
-	keep(lua, "time", call_held);
+	keep(lua, "time", os_time);
 	lua_setglobal(lua, LUA_OSLIBNAME);
 
 	lua_settop(lua, top);

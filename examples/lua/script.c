@@ -25,37 +25,36 @@ struct call {
 /* This is all that Lua needs to live in a tenant. */
 static void *tenant_alloc(void *arg, void *ptr, size_t old_size, size_t size)
 {
+	void *block = NULL;
+
 	(void)arg;
 	(void)old_size;
 	watchdog_hold();
-	if (size) {
-		ptr = ptr ? xpfo_realloc(ptr, size) : xpfo_malloc(size);
-	} else {
+	if (size)
+		block = ptr ? xpfo_realloc(ptr, size) : xpfo_malloc(size);
+	else
 		xpfo_free(ptr);
-		ptr = NULL;
-	}
 	watchdog_release();
-	return ptr;
+	return block;
 }
 
 static void *malloc_alloc(void *arg, void *ptr, size_t old_size, size_t size)
 {
 	struct script *script = arg;
 	size_t others = script->malloc_bytes - (ptr ? old_size : 0);
+	void *block = NULL;
 
 	if (size > script->max_bytes - others)
 		return NULL;
 	watchdog_hold();
-	if (size) {
-		ptr = realloc(ptr, size);
-	} else {
+	if (size)
+		block = realloc(ptr, size);
+	else
 		free(ptr);
-		ptr = NULL;
-	}
-	if (ptr || !size)
+	if (block || !size)
 		script->malloc_bytes = others + size;
 	watchdog_release();
-	return ptr;
+	return block;
 }
 
 /* The script chose the words, and they may end up on a terminal. */

@@ -35,11 +35,13 @@ void watchdog_bite(void)
 static void on_tick(int signo)
 {
 	(void)signo;
-	if (ticks_left == 0 || --ticks_left > 0)
-		return;
-	watchdog_overdue = true;
-	if (watchdog_holds == 0)
-		watchdog_bite();
+	if (ticks_left > 1) {
+		ticks_left--;
+	} else if (ticks_left == 1) {
+		watchdog_overdue = true;
+		if (watchdog_holds == 0)
+			watchdog_bite();
+	}
 }
 
 void watchdog_start(void)

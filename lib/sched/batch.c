@@ -46,6 +46,8 @@ int xpfo_batch_create(const struct xpfo_batch_opts *opts, struct xpfo_batch **ou
 	int err = sized_read(&batch->opts, sizeof(batch->opts), opts, sizeof(*opts));
 
 	if (!err)
+		err = process_set_up();
+	if (!err)
 		err = os_bell_create(&batch->bell, batch->opts.delay_ns > 0);
 	if (err) {
 		free(batch);

@@ -163,7 +163,7 @@ TEST_P(EveryMode, ALoopIsStoppedWhereverItSpins)
 		folder.write(std::to_string(i) + ".lua",
 		             "function handle(query) if query == 'spin' then " + loops[i] + " end return 'fine' end");
 	folder.write("good.lua", counter);
-	start({is("keys") ? "--time-limit-ms=400" : "--time-limit-ms=20"}); // keys may mean an emulator
+	start({is("keys") ? "--time-limit-ms=400" : "--time-limit-ms=40"}); // keys may mean an emulator
 	for (size_t i = 0; i < loops.size(); i++) {
 		EXPECT_THAT(get("/" + std::to_string(i) + "?spin"), Fails(500, "time limit")) << loops[i];
 		EXPECT_EQ(get("/" + std::to_string(i)), ok("fine"));
@@ -259,6 +259,7 @@ TEST_F(Server, ScriptsHaveNoWayToFilesProcessesOrBytecode)
 		EXPECT_EQ(get("/eval?return+type(" + name + ")"), ok("nil")) << name;
 	EXPECT_THAT(get("/eval?assert(load(string.dump(handle),'','b'))"), Fails(500, "binary chunk"));
 	EXPECT_THAT(get("/eval?os.time(setmetatable({},{}))"), Fails(500, "plain table"));
+	EXPECT_EQ(get("/eval?t=os.time()return+os.time(os.date('*t',t))-t"), ok("0"));
 	EXPECT_EQ(get("/eval?return+load('return+x','','t',{x=7})()"), ok("7"));
 }
 

@@ -86,7 +86,7 @@ static bool same_file(const struct stat *a, const struct stat *b)
 }
 
 /* The site for a file, kept or new; or NULL if the file is not one of this worker's scripts. */
-static struct site *site_for(const struct folder *folder, DIR *dir, const char *file_name)
+static struct site *site_for(const struct folder *folder, int dir, const char *file_name)
 {
 	const char *suffix = strrchr(file_name, '.');
 	char name[NAME_MAX + 1];
@@ -95,7 +95,7 @@ static struct site *site_for(const struct folder *folder, DIR *dir, const char *
 	if (*file_name == '.' || !suffix || strcmp(suffix, ".lua") != 0)
 		return NULL;
 	snprintf(name, sizeof(name), "%.*s", (int)(suffix - file_name), file_name);
-	if (worker_for(name) != folder->worker || fstatat(dirfd(dir), file_name, &file, 0) || !S_ISREG(file.st_mode))
+	if (worker_for(name) != folder->worker || fstatat(dir, file_name, &file, 0) || !S_ISREG(file.st_mode))
 		return NULL;
 
 	struct site *site = folder_find(folder, name);
@@ -108,15 +108,16 @@ static struct site *site_for(const struct folder *folder, DIR *dir, const char *
 void folder_scan(struct folder *folder)
 {
 	DIR *dir = opendir(options.scripts);
+	int fd = dir ? dirfd(dir) : -1;
 	struct site **sites = NULL;
 	size_t count = 0, room = 0;
 
-	if (!dir) {
+	if (fd < 0) {
 		warn("cannot read %s; the tenants stay as they are", options.scripts);
 		return;
 	}
 	for (struct dirent *entry; (entry = readdir(dir));) {
-		struct site *site = site_for(folder, dir, entry->d_name);
+		struct site *site = site_for(folder, fd, entry->d_name);
 
 		if (!site)
 			continue;
