@@ -86,7 +86,8 @@ Exit measure_command(const Options &options)
 		rounds = std::max(rounds, result.ns.size());
 	run.settings["rounds"] = std::to_string(rounds);
 	const double taken = interference.percent();
-	run.machine["other load"] = show_number(std::round(taken), "% of the CPUs in use");
+	run.machine["other load"] =
+		std::isnan(taken) ? "unavailable" : fmt::format("{:.0f}% of the CPUs in use", taken);
 
 	if (!options.out.empty())
 		save(options.out + "/results.json", to_json(run));

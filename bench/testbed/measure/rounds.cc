@@ -85,8 +85,9 @@ private:
 		state.counters["cycles"] = per_operation(tally.cycles);
 		state.counters["shootdowns"] = per_operation(tally.shootdowns);
 		state.counters["revocations"] = per_operation(tally.revocations);
-		state.counters["bystander"] =
-			tally.undisturbed.laps / tally.undisturbed.ns / (tally.disturbed.laps / tally.disturbed.ns);
+		// A bystander that never got its CPU has no pace to compare with.
+		const double pace = tally.undisturbed.laps > 0 ? tally.undisturbed.laps / tally.undisturbed.ns : NAN;
+		state.counters["bystander"] = pace / (tally.disturbed.laps / tally.disturbed.ns);
 		observed_.insert(observed_.end(), tally.observed.begin(), tally.observed.end());
 	}
 

@@ -183,8 +183,7 @@ std::string plot_discard(const Run &run)
 	std::vector<Panel> panels;
 	double highest = 0;
 	for (const bool processes : {false, true}) {
-		Panel panel = {.title = processes ? "As processes" : "As threads",
-		               .x = {.label = "workers"},
+		Panel panel = {.title = processes ? "By number of processes" : "By number of threads",
 		               .legend = "below horizontal"};
 		for (const Result &result : measured(run, "discard")) {
 			const Key &key = result.key;
@@ -210,7 +209,8 @@ std::string plot_primitives(const Run &run)
 		if (result.key.pages && !result.key.huge)
 			fewest = std::min(fewest, result.key.pages);
 
-	Panel calls = {.title = "At the smallest size", .x = time_axis("time per call"), .legend = "below horizontal"};
+	Panel calls = {
+		.title = "Time per call, at the smallest size", .x = time_axis(""), .legend = "below horizontal"};
 	Panel sizes = {.title = "By size, alone",
 	               .x = {.label = "pages", .log = true},
 	               .y = time_axis(""),

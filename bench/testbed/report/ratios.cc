@@ -149,7 +149,8 @@ Section ratios_section(const Run &run)
 	Section section = {
 		.title = "Headline ratios",
 		.note = "Both sides of a ratio ran in every round, moments apart. Figures are per operation. Added "
-			"shootdowns are those beyond unsafe_none's, which leaves the ones that revocation causes.",
+			"shootdowns are the kernel's count less unsafe_none's: those of revocation, and any other difference. "
+			"Revoking calls are the library's own count.",
 		.alignment = "lrrrrl",
 		.headings = {"Measure", "This", "Other", "Ratio", "95% interval", "Goal"},
 	};
