@@ -73,3 +73,5 @@ foreach suite : suites
       suite: 'vm-only')
   endforeach
 endforeach
+
+subdir('fuzz')
