@@ -75,3 +75,4 @@ foreach suite : suites
 endforeach
 
 subdir('fuzz')
+subdir('inject')

@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: MIT
+# Fault injection, and the wrappers that the torture test shares with it.
+
+wrapped = '''
+  malloc calloc aligned_alloc realloc reallocarray free
+  mmap64 munmap mprotect pkey_mprotect madvise ioctl mincore mbind pkey_alloc pkey_free
+  memfd_create ftruncate64 fcntl64 lseek64 eventfd timerfd_create timerfd_settime getsockopt
+  getrlimit64 getcpu sched_getcpu prctl sigaction atexit syscall
+  pthread_create pthread_join pthread_setname_np pthread_key_create pthread_setspecific pthread_atfork
+  pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock
+  io_uring_queue_init io_uring_ring_dontfork io_uring_submit_and_wait __io_uring_get_cqe
+  io_uring_register_buffers_update_tag
+'''.split()
+
+intercept_dep = declare_dependency(
+  link_whole: static_library('intercept', 'intercept.c', dependencies: liburing),
+  link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
+  dependencies: insides_dep,
+)
+
+inject = executable('inject', 'main.cc', 'operations.cc', 'trial.cc',
+  link_with: model_lib,
+  dependencies: intercept_dep,
+  override_options: one_unit,
+)
+
+foreach policy : policies
+  test('inject.' + policy, inject, args: policy, suite: policy, timeout: 300)
+endforeach
+test('inject.vm.keys', inject, args: ['strict', 'keys'], suite: 'vm-only', timeout: 60)
+test('inject.all_wrapped', find_program('all-wrapped'), args: [xpfo_objects, wrapped], suite: 'nosan')
