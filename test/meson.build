@@ -76,3 +76,4 @@ endforeach
 
 subdir('fuzz')
 subdir('inject')
+subdir('torture')
