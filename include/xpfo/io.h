@@ -46,9 +46,9 @@ XPFO_API int xpfo_io_unregister(struct io_uring *ring, unsigned slot);
  */
 
 /*
- * Receives up to len bytes from a socket into a tenant. *received is their number, which is 0 at the end of a stream.
- * Bytes leave the socket only once they are in the tenant, so an error loses none, though the range may have changed.
- * No other thread may read the socket during the call.
+ * Receives up to len bytes from a socket into a tenant. *received is their number: at most 16 MiB, and 0 at the end of
+ * a stream. Bytes leave the socket only once they are in the tenant, so an error loses none, though the range may have
+ * changed. No other thread may read the socket during the call.
  *
  * Returns 0; -EAGAIN if nothing has arrived; -EINVAL if len is 0; -EMSGSIZE if the next datagram is longer than len;
  * -EFAULT as xpfo_copy_to() does; or an error of recv(2).

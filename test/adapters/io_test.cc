@@ -157,6 +157,7 @@ TEST_F(Socket, DatagramsStayWhole)
 	EXPECT_EQ(xpfo_recv(tenant, ours, large, message.size() - 1, &moved), -EMSGSIZE);
 	EXPECT_TRUE(receive(large, MiB) == message);
 	EXPECT_EQ(xpfo_send(tenant, ours, large, MiB, &moved), -EMSGSIZE);
+	EXPECT_EQ(xpfo_send(tenant, ours, large, GiB, &moved), -EMSGSIZE);
 	ASSERT_EQ(xpfo_send(tenant, ours, large, message.size(), &moved), 0);
 	EXPECT_TRUE(peer_receives() == message);
 	EXPECT_EQ(receive(large, MiB), "");
