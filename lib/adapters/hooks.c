@@ -4,12 +4,21 @@
 #include <stdlib.h>
 #include <xpfo/hooks.h>
 
+#include "heap/heap.h"
 #include "os/process.h"
 #include "tenant/thread.h"
 
 static bool allocates_in_tenant(void)
 {
-	return xpfo_current() && !self.host_scope;
+	return self.tenant && !self.host_scope;
+}
+
+/* Most blocks lie in the map that the thread's cache used last, which saves asking the directory. */
+static bool in_a_tenant(const void *ptr)
+{
+	const struct cache *cache = self.cache;
+
+	return (cache && offset_from(cache->base, ptr) >> page_shift < cache->pages) || (ptr && xpfo_owner(ptr));
 }
 
 void *xpfo_hook_malloc(size_t size)
@@ -30,12 +39,12 @@ void *xpfo_hook_realloc(void *ptr, size_t size)
 		xpfo_hook_free(ptr);
 		return NULL;
 	}
-	return xpfo_owner(ptr) ? xpfo_realloc(ptr, size) : realloc(ptr, size);
+	return in_a_tenant(ptr) ? xpfo_realloc(ptr, size) : realloc(ptr, size);
 }
 
 void xpfo_hook_free(void *ptr)
 {
-	if (xpfo_owner(ptr))
+	if (in_a_tenant(ptr))
 		xpfo_free(ptr);
 	else
 		free(ptr);
@@ -43,7 +52,7 @@ void xpfo_hook_free(void *ptr)
 
 size_t xpfo_hook_usable_size(void *ptr)
 {
-	return xpfo_owner(ptr) ? xpfo_usable_size(ptr) : malloc_usable_size(ptr);
+	return in_a_tenant(ptr) ? xpfo_usable_size(ptr) : malloc_usable_size(ptr);
 }
 
 void xpfo_host_scope_begin(void)

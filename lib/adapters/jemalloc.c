@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <jemalloc/jemalloc.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,13 +24,18 @@ enum {
 /* The bits of mallocx()'s flags that name neither an arena nor a cache. */
 #define CALLER_FLAGS (MALLOCX_ZERO | MALLOCX_LG_ALIGN(63))
 
+/* Each arena remembers so many pieces of address space, no larger than a page, that it found to be its tenant's. */
+#define KNOWN 1024
+#define KNOWN_SHIFT 12
+
 struct xpfo_arena {
 	extent_hooks_t hooks; /* first: jemalloc hands this pointer to each hook */
 	struct xpfo_tenant *tenant;
 	unsigned index;
 	bool inherited; /* through fork, so the pages are gone */
 	LIST_ENTRY(xpfo_arena) link;
-	int route[SEAT_NONE + 1]; /* by seat: flags that name the arena and a cache, or 0 before the first use */
+	int route[SEAT_NONE + 1];      /* by seat: flags that name the arena and a cache, or 0 before the first use */
+	atomic_uintptr_t known[KNOWN]; /* tags, or 0; forgotten before their pages are freed */
 };
 
 /* Guards the rest. Nothing allocates or calls libxpfo while holding it, so fork may take it in any order. */
@@ -47,6 +53,11 @@ static _Noreturn void die(const char *why)
 	abort();
 }
 
+static uintptr_t tag_of(const void *addr)
+{
+	return ((uintptr_t)addr >> KNOWN_SHIFT) + 1;
+}
+
 /* == Extent hooks: true and NULL mean failure == */
 
 static bool extent_free(extent_hooks_t *hooks, void *addr, size_t len, bool committed, unsigned index)
@@ -56,6 +67,9 @@ static bool extent_free(extent_hooks_t *hooks, void *addr, size_t len, bool comm
 
 	if (arena->inherited || len == 0)
 		return false;
+	for (size_t i = 0; i < len >> KNOWN_SHIFT && i < KNOWN; i++)
+		atomic_store_explicit(&arena->known[(tag_of(addr) + i) % KNOWN], 0, memory_order_relaxed);
+
 	int err = xpfo_pages_free(arena->tenant, addr, len);
 	/* The addresses may be another arena's by now, and jemalloc has one table of addresses for all. */
 	if (err == -ESTALE)
@@ -336,10 +350,16 @@ static __attribute__((noinline)) void *purge_and_retry(struct xpfo_arena *arena,
 }
 
 /* A foreign block in this arena's cache would come back from its next allocation. */
-static void check_owner(const struct xpfo_arena *arena, const void *ptr)
+static inline void check_owner(struct xpfo_arena *arena, const void *ptr)
 {
+	atomic_uintptr_t *known = &arena->known[tag_of(ptr) % KNOWN];
+
+	/* xpfo_owner() costs more than jemalloc's whole free. */
+	if (atomic_load_explicit(known, memory_order_relaxed) == tag_of(ptr))
+		return;
 	if (xpfo_owner(ptr) != arena->tenant)
 		die("a jemalloc arena was handed a block that is not its tenant's");
+	atomic_store_explicit(known, tag_of(ptr), memory_order_relaxed);
 }
 
 void *xpfo_arena_malloc(struct xpfo_arena *arena, size_t size, int flags)

@@ -161,6 +161,14 @@ TEST_F(Arena, MisuseAborts)
 	EXPECT_FATAL(bob.free(alice.alloc(8)), "not its tenant's");
 	EXPECT_FATAL(bob.free(mallocx(8, 0)), "not its tenant's");
 	EXPECT_FATAL(bob.free(xpfo_arena_realloc(bob.arena, alice.alloc(8), 16, 0)), "not its tenant's");
+
+	// An address that was once the arena's is checked anew.
+	char *old = bob.alloc(MiB);
+	bob.free(old);
+	must(xpfo_arena_purge(bob.arena));
+	take(bob.tenant, alloc_pages(bob.tenant, 2 * MiB), 2 * MiB);
+	EXPECT_FATAL(bob.free(old), "not its tenant's");
+
 	alice.alloc(8);
 	EXPECT_FATAL(xpfo_tenant_destroy(alice.tenant) || xpfo_arena_destroy(alice.arena), "destroyed before");
 }
