@@ -296,7 +296,6 @@ TEST_F(Signer, TheProgramSignsWithGoodKeysAndNamesBadOnes)
 		dup2(err.fd, STDERR_FILENO);
 		execl(SIGN_PROGRAM, "sign", "message", path(bad).c_str(), path(good.pem).c_str(), nullptr);
 	};
-	SKIP_UNLESS(access(SIGN_PROGRAM, X_OK) == 0, "the example is not there");
 	EXPECT_EQ(status_of_fork(run), W_EXITCODE(1, 0));
 	EXPECT_THAT(err.text(), testing::ContainsRegex("^/proc/self/fd/[0-9]+: cannot load"));
 
