@@ -63,7 +63,7 @@ constexpr const char *request_script = R"(
 	for i = 1, ... do records[i] = {id = i, hits = 0, name = "record" .. i} end
 	return function()
 		local reply = {}
-		for i = 1, 8 do
+		for i = 1, 6 do
 			serial = serial + 1
 			local record = records[serial * 7919 % #records + 1]
 			record.hits = record.hits + 1

@@ -26,15 +26,21 @@ void touch_pages(void *memory, size_t bytes)
 void settle(const bench::Pool &pool, const std::function<void()> &op)
 {
 	const auto start = Clock::now();
-	size_t before = 0;
-	// Until something has been promoted and then nothing more. Where nothing ever is, give up after a while.
-	for (;;) {
-		time_for(turn_length(300ms), op);
+	auto changed = start;
+	for (size_t before = 0;;) {
+		time_for(turn_length(100ms), op);
 		const xpfo_pool_stats stats = stats_of(pool);
-		const size_t now = stats.hot_tenants + stats.huge_bytes;
-		if (smoke || (now == before && (now != 0 || Clock::now() - start > 2s)) || Clock::now() - start > 10s)
+		const auto now = Clock::now();
+		if (const size_t promoted = stats.hot_tenants + stats.huge_bytes; promoted != before) {
+			before = promoted;
+			changed = now;
+		}
+		// A pause proves little while something that deserves promoting is left.
+		const bool small = stats.tenant_bytes < stats.tenants * 128 * KiB;
+		const bool complete =
+		        stats.hot_tenants == stats.tenants && (small || stats.huge_bytes >= stats.tenant_bytes);
+		if (smoke || now - changed > (complete ? 150ms : 2500ms) || now - start > 15s)
 			return;
-		before = now;
 	}
 }
 
