@@ -4,8 +4,14 @@
 
 #include "common/cpus.h"
 
+#include <cstring>
+#include <liburing.h>
+#include <sys/socket.h>
 #include <xpfo/batch.h>
 #include <xpfo/fault.h>
+#include <xpfo/hooks.h>
+#include <xpfo/io.h>
+#include <xpfo/jemalloc.h>
 
 // Checks a libxpfo call, and names it by its text.
 #define OK(call) bench::check(call, #call)
@@ -17,11 +23,12 @@ namespace
 
 using bench::check_ptr;
 
-// What the threads of one side share. Contending threads use the same pool, tenant and batch.
+// What the threads of one side share. Contending threads use the same pool, tenant, batch and arena.
 struct Shared {
 	bench::Pool pool = bench::make_pool();
 	std::vector<bench::Tenant> tenants;
 	xpfo_batch *batch = nullptr;
+	xpfo_arena *arena = nullptr;
 };
 
 // One thread's state.
@@ -34,6 +41,8 @@ struct Caller {
 	void *memory = nullptr, *out = nullptr;
 	size_t step = thread;
 	std::vector<char> buffer{};
+	io_uring ring{};
+	int sockets[2]{};
 
 	xpfo_tenant *next_tenant() { return shared.tenants[step++ % shared.tenants.size()].get(); }
 };
@@ -55,6 +64,9 @@ enum Setup : unsigned {
 	entered = 1 << 3,
 	own_block = 1 << 4, // memory is a block of n bytes
 	warm = 1 << 5,      // the calls are repeated until the tenants are hot
+	with_ring = 1 << 6,
+	with_sockets = 1 << 7,
+	with_arena = 1 << 8,
 };
 
 struct Call {
@@ -232,6 +244,48 @@ constexpr Call calls[] = {
 			 OK(xpfo_batch_run(c.shared.batch));
 		 while (xpfo_batch_pending(c.shared.batch) > c.n); // so many may be the other thread's
 	 }},
+	{"io", "`io_register`, `io_unregister`", pages, 1, own_pages | entered | with_ring,
+         [](Caller &c) {
+		 OK(xpfo_io_register(c.tenant, c.memory, c.n, &c.ring, 0));
+		 OK(xpfo_io_unregister(&c.ring, 0));
+	 }},
+	{"send", "`send`, `recv`, on a socket pair", pages, 1, own_pages | with_sockets,
+         [](Caller &c) {
+		 for (size_t done = 0, sent = 0, received = 0; done < c.n; done += sent) {
+			 OK(xpfo_send(c.tenant, c.sockets[0], c.memory, c.n - done, &sent));
+			 for (size_t left = sent; left; left -= received)
+				 OK(xpfo_recv(c.tenant, c.sockets[1], c.memory, left, &received));
+		 }
+	 }},
+	{"hooks", "`hook_malloc`, `hook_realloc`, `hook_usable_size`, `hook_free`", bytes, 100, entered,
+         [](Caller &c) {
+		 void *block = got(xpfo_hook_realloc(got(xpfo_hook_malloc(c.n)), 2 * c.n));
+		 expect(xpfo_hook_usable_size(block) >= 2 * c.n, "the block is too small");
+		 xpfo_hook_free(block);
+	 }},
+	{"host_scope", "`host_scope_begin`, `hook_calloc`, `hook_free`, `host_scope_end`", bytes, 100, entered,
+         [](Caller &c) {
+		 xpfo_host_scope_begin();
+		 xpfo_hook_free(got(xpfo_hook_calloc(1, c.n)));
+		 xpfo_host_scope_end();
+	 }},
+	{"arena", "`arena_create`, `arena_index`, n `arena_malloc`, `arena_purge`, `arena_destroy`", items, 100,
+         entered,
+         [](Caller &c) {
+		 xpfo_arena *arena = nullptr;
+		 OK(xpfo_arena_create(c.tenant, &arena));
+		 expect(xpfo_arena_index(arena) != 0, "the arena is jemalloc's first");
+		 for (size_t i = 0; i < c.n; i++)
+			 touch(got(xpfo_arena_malloc(arena, 100, 0)));
+		 OK(xpfo_arena_purge(arena));
+		 OK(xpfo_arena_destroy(arena));
+	 }},
+	{"arena_malloc", "`arena_malloc`, `arena_realloc`, `arena_free`", bytes, 100, entered | with_arena,
+         [](Caller &c) {
+		 xpfo_arena *const arena = c.shared.arena;
+		 xpfo_arena_free(arena,
+	                         got(xpfo_arena_realloc(arena, got(xpfo_arena_malloc(arena, c.n, 0)), 2 * c.n, 0)));
+	 }},
 };
 
 Caller prepare(const Call &call, Shared &shared, size_t n, size_t thread)
@@ -252,6 +306,15 @@ Caller prepare(const Call &call, Shared &shared, size_t n, size_t thread)
 		OK(xpfo_enter(c.tenant));
 	if (call.setup & own_block)
 		c.memory = got(xpfo_malloc(c.n));
+	if (call.setup & with_ring) {
+		int result = io_uring_queue_init(1, &c.ring, 0);
+		if (result < 0 || (result = io_uring_register_buffers_sparse(&c.ring, 1)) < 0)
+			skip(std::string("no io_uring buffers: ") + strerror(-result));
+	}
+	if (call.setup & with_sockets)
+		bench::check_sys(socketpair(AF_UNIX, SOCK_STREAM, 0, c.sockets), "socketpair");
+	if (call.setup & with_arena && !shared.arena)
+		OK(xpfo_arena_create(c.tenant, &shared.arena));
 	return c;
 }
 

@@ -63,7 +63,7 @@ constexpr const char *request_script = R"(
 	for i = 1, ... do records[i] = {id = i, hits = 0, name = "record" .. i} end
 	return function()
 		local reply = {}
-		for i = 1, 6 do
+		for i = 1, 8 do
 			serial = serial + 1
 			local record = records[serial * 7919 % #records + 1]
 			record.hits = record.hits + 1
@@ -124,6 +124,14 @@ template <typename Heap> void run_script(lua_Alloc allocator, const char *source
 
 constexpr size_t tenant_count = 64, queued = 16;
 
+// Tenants that start alike would all collect at once, and make some turns slow and others fast.
+void add_tenant_script(std::vector<Script> &scripts, lua_Alloc allocator, lua_Integer records)
+{
+	const Script &script = scripts.emplace_back(allocator, request_script, records);
+	for (size_t i = 0; i < scripts.size() * records / (2 * tenant_count); i++)
+		script();
+}
+
 void batched_requests(lua_Integer records)
 {
 	const bench::Pool pool = bench::make_pool();
@@ -132,7 +140,7 @@ void batched_requests(lua_Integer records)
 	for (bench::Tenant &tenant : tenants) {
 		tenant = bench::make_tenant(pool);
 		const bench::Inside inside(tenant);
-		scripts.emplace_back(on_tenant, request_script, records);
+		add_tenant_script(scripts, on_tenant, records);
 	}
 	xpfo_batch *batch = nullptr;
 	check(xpfo_batch_create(nullptr, &batch), "xpfo_batch_create");
@@ -159,7 +167,7 @@ void direct_requests(lua_Integer records)
 	const GlibcHeap heap;
 	std::vector<Script> scripts;
 	while (scripts.size() < tenant_count)
-		scripts.emplace_back(on_glibc, request_script, records);
+		add_tenant_script(scripts, on_glibc, records);
 	auto round = [&] {
 		for (size_t i = 0; i < tenant_count * queued; i++)
 			scripts[i / queued]();

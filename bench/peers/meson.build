@@ -2,12 +2,12 @@
 # xpfo-peers: libxpfo beside the libraries and techniques that it is measured against.
 
 # A sanitizer replaces the allocators that this compares.
-if get_option('b_sanitize') != 'none'
+if get_option('b_sanitize') != 'none' or not is_variable('xpfo_jemalloc_dep')
   subdir_done()
 endif
 
-peer_deps = []
-foreach name : ['jemalloc', 'libcrypto', 'libsodium', 'lua5.4']
+peer_deps = [xpfo_jemalloc_dep, liburing]
+foreach name : ['libcrypto', 'libsodium', 'lua5.4']
   peer_deps += dependency(name, required: wanted)
   if not peer_deps[-1].found()
     subdir_done()

@@ -101,7 +101,7 @@ void count_syscalls(xpfo_isolation isolation)
 	bench::check(xpfo_pool_destroy(probe), "xpfo_pool_destroy");
 
 	const Tenants set(std::vector<size_t>(full_or_smoke(1000, 50), page_size()), opts);
-	const std::vector<uint32_t> ranks = draw_zipf(set.count(), full_or_smoke(16000, 160));
+	const std::vector<uint32_t> ranks = draw_zipf(set.count(), full_or_smoke(4000, 160));
 	const auto turn = [&]() -> Figures {
 		for (const auto kind : {SyscallCounter::mapping, SyscallCounter::futex, SyscallCounter::other})
 			counter.take(kind);

@@ -38,7 +38,7 @@ void settle(const bench::Pool &pool, const std::function<void()> &op)
 		// A pause proves little while something that deserves promoting is left.
 		const bool small = stats.tenant_bytes < stats.tenants * 128 * KiB;
 		const bool complete =
-		        stats.hot_tenants == stats.tenants && (small || stats.huge_bytes >= stats.tenant_bytes);
+			stats.hot_tenants == stats.tenants && (small || stats.huge_bytes >= stats.tenant_bytes);
 		if (smoke || now - changed > (complete ? 150ms : 2500ms) || now - start > 15s)
 			return;
 	}
