@@ -66,8 +66,6 @@ static void redeem(struct ticket *ticket, int status, struct text body)
 
 static void link_close(struct link *link)
 {
-	static const char why[] = "the worker that owns this tenant has gone";
-
 	LIST_REMOVE(link, entry);
 	if (link->slot)
 		*link->slot = NULL;
@@ -75,7 +73,7 @@ static void link_close(struct link *link)
 	link->stream = NULL;
 	for (struct ticket *ticket = LIST_FIRST(&link->tickets), *next; ticket; ticket = next) {
 		next = LIST_NEXT(ticket, entry);
-		redeem(ticket, 502, (struct text){why, sizeof(why) - 1});
+		redeem(ticket, 502, text_of("the worker that owns this tenant has gone"));
 	}
 	link_release(link);
 }

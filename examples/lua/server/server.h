@@ -46,14 +46,19 @@ struct request {
 	enum request_kind kind;
 	const char *name;
 	const char *query;
-	/* It may be called inside a tenant, whose heap holds the body: copy that, and do not block. */
+	/* Called outside any tenant. The body lasts until it returns. */
 	void (*reply)(struct request *request, int status, struct text body);
 	struct tenants *tenants; /* set by tenants_submit() */
 };
 
+static inline struct text text_of(const char *string)
+{
+	return (struct text){string, strlen(string)};
+}
+
 static inline void request_fail(struct request *request, int status, const char *why)
 {
-	request->reply(request, status, (struct text){why, strlen(why)});
+	request->reply(request, status, text_of(why));
 }
 
 /* == worker.c == */

@@ -2,27 +2,48 @@
 /* Runs requests for this worker's tenants, in batches, so that those of one tenant share a switch. */
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 #include <xpfo/batch.h>
 
 #include "folder.h"
 #include "server.h"
 
+/* A reply that was copied out of a tenant, to be sent once the batch has run. */
+struct answer {
+	STAILQ_ENTRY(answer) entry;
+	struct request *request;
+	int status;
+	size_t len;
+	char body[];
+};
+
 struct tenants {
 	struct folder folder;
 	struct xpfo_batch *batch;
+	STAILQ_HEAD(, answer) answers;
 	struct event *batch_ready;
 	struct event *rescan;
 };
 
+/* Code that runs between two switches finds the TLB cold, and has a tenant open. So no more than a copy runs there. */
+static void answer(struct request *request, int status, struct text body)
+{
+	if (!xpfo_current()) {
+		request->reply(request, status, body);
+		return;
+	}
+	struct answer *copy = must(malloc(sizeof(*copy) + body.len));
+
+	*copy = (struct answer){.request = request, .status = status, .len = body.len};
+	memcpy(copy->body, body.data, body.len);
+	STAILQ_INSERT_TAIL(&request->tenants->answers, copy, entry);
+}
+
 static void finish(struct site *site, struct request *request, bool ok, struct text body)
 {
 	site->requests++;
-	if (ok) {
-		request->reply(request, HTTP_OK, body);
-		return;
-	}
-	site->errors++;
-	request_fail(request, HTTP_INTERNAL, site->script.error);
+	site->errors += !ok;
+	answer(request, ok ? HTTP_OK : HTTP_INTERNAL, ok ? body : text_of(site->script.error));
 }
 
 /* Inside the site's tenant, if it has one. */
@@ -35,8 +56,7 @@ static void serve(struct site *site, struct request *request)
 		struct site *victim = folder_find(&request->tenants->folder, request->query);
 
 		if (!victim || !victim->script.secret.data) {
-			request_fail(request, HTTP_NOTFOUND,
-			             "the query must name a tenant of the same worker with a secret");
+			answer(request, HTTP_NOTFOUND, text_of("no tenant of this worker has that name and a secret"));
 			return;
 		}
 		ok = script_overread(&site->script, victim->script.secret, &body);
@@ -80,12 +100,20 @@ void tenants_submit(struct tenants *tenants, struct request *request)
 		request_fail(request, HTTP_SERVUNAVAIL, xpfo_last_error());
 }
 
-static void on_batch_ready(evutil_socket_t fd, short what, void *batch)
+static void on_batch_ready(evutil_socket_t fd, short what, void *arg)
 {
+	struct tenants *tenants = arg;
+
 	(void)fd;
 	(void)what;
-	if (xpfo_batch_run(batch))
+	if (xpfo_batch_run(tenants->batch))
 		errx(1, "%s", xpfo_last_error());
+	for (struct answer *copy = STAILQ_FIRST(&tenants->answers), *next; copy; copy = next) {
+		next = STAILQ_NEXT(copy, entry);
+		copy->request->reply(copy->request, copy->status, (struct text){copy->body, copy->len});
+		free(copy);
+	}
+	STAILQ_INIT(&tenants->answers);
 }
 
 static void on_rescan(evutil_socket_t fd, short what, void *folder)
@@ -100,6 +128,7 @@ struct tenants *tenants_new(struct worker *worker)
 	struct timeval period = {.tv_sec = options.rescan_ms / 1000, .tv_usec = options.rescan_ms % 1000 * 1000L};
 	struct tenants *tenants = must(calloc(1, sizeof(*tenants)));
 
+	STAILQ_INIT(&tenants->answers);
 	tenants->folder = (struct folder){.worker = worker->index, .pool = worker->pool};
 	folder_scan(&tenants->folder);
 	tenants->rescan = must(event_new(worker->base, -1, EV_PERSIST, on_rescan, &tenants->folder));
@@ -107,8 +136,8 @@ struct tenants *tenants_new(struct worker *worker)
 
 	if (xpfo_batch_create(NULL, &tenants->batch))
 		errx(1, "%s", xpfo_last_error());
-	tenants->batch_ready = must(event_new(worker->base, xpfo_batch_fd(tenants->batch), EV_READ | EV_PERSIST,
-	                                      on_batch_ready, tenants->batch));
+	tenants->batch_ready = must(
+		event_new(worker->base, xpfo_batch_fd(tenants->batch), EV_READ | EV_PERSIST, on_batch_ready, tenants));
 	must_work(event_add(tenants->batch_ready, NULL));
 	return tenants;
 }
