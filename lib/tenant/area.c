@@ -42,7 +42,7 @@ int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
 /* Some slack saves a system call per allocation, and untouched pages add next to nothing to a switch. */
 static size_t reach_for(const struct area *area, size_t end)
 {
-	return min(end + end / 8 + 15, extent_pages(area->extent));
+	return min(end + end / 8 + min(end - 1, 15), extent_pages(area->extent));
 }
 
 static int make_room(struct area *area, size_t pages)
