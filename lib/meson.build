@@ -25,6 +25,7 @@ xpfo_sources = files(
   'heap/span.c',
 
   'tenant/area.c',
+  'tenant/audit.c',
   'tenant/census.c',
   'tenant/copy.c',
   'tenant/fault.c',

@@ -265,7 +265,7 @@ XPFO_API void xpfo_tenant_set_user(struct xpfo_tenant *tenant, void *user);
  */
 XPFO_API int xpfo_tenant_set_cap(struct xpfo_tenant *tenant, size_t max_bytes);
 
-/* Fills *stats without entering the tenant. Returns 0 or -EINVAL. */
+/* Fills *stats without entering the tenant, in time that grows with its heap. Returns 0 or -EINVAL. */
 XPFO_API XPFO_MUST_USE int xpfo_tenant_get_stats(struct xpfo_tenant *tenant, struct xpfo_tenant_stats *stats);
 
 /*
@@ -344,7 +344,8 @@ XPFO_API XPFO_MUST_USE void *xpfo_calloc(size_t count, size_t size);
  */
 XPFO_API XPFO_MUST_USE void *xpfo_realloc(void *ptr, size_t size);
 
-/* Like xpfo_malloc(), at a multiple of alignment. An alignment that is not a power of two is EINVAL. */
+/* Like xpfo_malloc(), at a multiple of alignment. An alignment that is not a power of two is EINVAL, and one above 1
+ * GiB is ENOMEM. */
 XPFO_API XPFO_MUST_USE void *xpfo_aligned_alloc(size_t alignment, size_t size);
 
 /*
@@ -416,9 +417,11 @@ XPFO_API XPFO_MUST_USE int xpfo_give(struct xpfo_tenant *tenant, void *host, siz
 
 /*
  * Moves a tenant's pages to the host, with their contents and without a copy, and ends their write-protection. *out is
- * their address in the host view. The frames stay the same, so finish all I/O on them first.
+ * their address in the host view. The frames stay the same, so finish all I/O on them first. Pages that the tenant
+ * had freed before are the exception: they are copied to fresh memory, out of reach of any I/O from that earlier use.
  *
- * Fails as xpfo_pages_free() does, and with -EBUSY for pages that were registered for I/O through libxpfo.
+ * Fails as xpfo_pages_free() does, and with -EBUSY for pages that were registered for I/O through libxpfo, or are part
+ * of a huge page that I/O pins.
  */
 XPFO_API XPFO_MUST_USE int xpfo_take(struct xpfo_tenant *tenant, void *addr, size_t len, void **out);
 

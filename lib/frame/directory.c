@@ -45,7 +45,7 @@ static void append(struct table *table, struct segment *segment)
 {
 	struct entry *entry = &table->entries[table->count++];
 
-	entry->start = (uintptr_t)segment->file.host;
+	entry->start = (uintptr_t)segment->file.reservation;
 	atomic_init(&entry->segment, segment);
 	table->live++;
 }
@@ -78,7 +78,7 @@ void directory_remove(struct segment *segment)
 	struct table *unused = NULL;
 
 	pthread_mutex_lock(&lock);
-	search(current, segment->file.host)->segment = NULL;
+	search(current, segment->file.reservation)->segment = NULL;
 	if (!--current->live)
 		unused = atomic_exchange(&current, NULL);
 	pthread_mutex_unlock(&lock);
@@ -125,8 +125,11 @@ bool directory_find(const void *addr, struct location *out)
 	bool in_host_view = offset_from(file->host, addr) < file->size;
 	size_t offset = offset_from(in_host_view ? file->host : file->view, addr);
 
-	if (offset >= file->size)
-		return false;
+	/* A stray access just outside a view is ours to report too. */
+	if (offset >= file->size) {
+		*out = (struct location){.segment = segment};
+		return offset_from(file->reservation, addr) < os_file_footprint(file);
+	}
 	*out = (struct location){
 		.segment = segment,
 		.extent = segment->extents[offset / SLOT_SIZE].head,

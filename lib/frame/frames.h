@@ -37,7 +37,7 @@ struct loose {
 	struct runs runs;                /* in a host extent: what is not free */
 	struct list link;                /* in a host extent: in frames->host_extents */
 	struct extent *extent;
-	uint8_t *flags; /* for the tenant that owns the frame, under its lock */
+	uint16_t *flags; /* for the tenant that owns the frame, under its lock */
 	_Atomic(struct xpfo_tenant *) owner[];
 };
 
@@ -139,6 +139,11 @@ void frames_init(struct frames *frames, size_t max_bytes, enum host_view host_vi
 
 /* Every tenant is gone. */
 void frames_destroy(struct frames *frames);
+
+static inline size_t frames_room(const struct frames *frames)
+{
+	return frames->max_pages - load_relaxed(&frames->charged);
+}
 
 /* Counts pages against the pool's cap; false if they do not fit. */
 MUST_USE bool frames_charge(struct frames *frames, size_t pages);

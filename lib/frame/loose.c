@@ -19,13 +19,13 @@ static int make_table(struct extent *extent)
 		return 0;
 
 	size_t pages = extent_pages(extent);
-	struct loose *loose = calloc(1, sizeof(*loose) + pages * (sizeof(loose->owner[0]) + 1));
+	struct loose *loose = calloc(1, sizeof(*loose) + pages * (sizeof(loose->owner[0]) + sizeof(loose->flags[0])));
 
 	if (!loose)
 		return fail_no_memory();
 	loose->pages = loose->returned_lo = pages;
 	loose->extent = extent;
-	loose->flags = (uint8_t *)&loose->owner[pages];
+	loose->flags = (uint16_t *)&loose->owner[pages];
 	list_init(&loose->link);
 	extent->loose = loose;
 	return 0;

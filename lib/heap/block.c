@@ -13,11 +13,10 @@ static int large_alloc(struct cache *cache, size_t size, size_t alignment, bool 
 	struct page_request request = {
 		.n = pages_for(size), .alignment = alignment, .kind = PAGE_HEAP, .zeroed = zeroed};
 	struct span *span;
-	int err = span_create(cache->heap, request, false, &span);
+	int err = span_create(cache->heap, request, LARGE, &span);
 
 	if (err)
 		return err;
-	cache_count(cache, block_size(span));
 	*out = span->base;
 	return 0;
 }
@@ -43,7 +42,7 @@ int block_alloc(struct cache *cache, size_t size, size_t alignment, bool zeroed,
 /* The map has no span for ptr. */
 static complaint diagnose(struct xpfo_tenant *tenant, const void *ptr)
 {
-	uint8_t flags = pages_flags_at(tenant, ptr);
+	uint16_t flags = pages_flags_at(tenant, ptr);
 
 	if (flags & PAGE_HEAP)
 		return INTERIOR_POINTER;
@@ -79,10 +78,8 @@ complaint block_free(struct cache *cache, struct span *span, void *ptr)
 
 	bool live = span->base == ptr && !span->size;
 
-	if (live) {
-		cache_count(cache, -block_size(span));
+	if (live)
 		span_destroy(heap, span);
-	}
 	pthread_mutex_unlock(&heap->lock);
 	return live ? NULL : DOUBLE_FREE;
 }
@@ -99,16 +96,17 @@ bool block_resize(struct cache *cache, struct span *span, size_t size)
 
 	size_t pages = pages_for(size), had = span->pages;
 
+	if (pages == had)
+		return true;
 	if (pages > had && !pages_get_at(tenant, span->base + block_size(span), pages - had))
 		return false;
-	if (pages < had) {
-		char *tail = span->base + (pages << page_shift);
-
-		if (tenant->flags & XPFO_TENANT_WIPE && pages_wipe(tenant, tail, (had - pages) << page_shift))
-			return false;
-		pages_put(tenant, tail, had - pages);
-	}
+	if (pages < had && tenant->flags & XPFO_TENANT_WIPE &&
+	    pages_wipe(tenant, span->base + (pages << page_shift), (had - pages) << page_shift))
+		return false;
+	pthread_mutex_lock(&cache->heap->lock);
 	span->pages = pages;
-	cache_count(cache, (pages - had) << page_shift);
+	pthread_mutex_unlock(&cache->heap->lock);
+	if (pages < had)
+		pages_put(tenant, span->base + (pages << page_shift), had - pages);
 	return true;
 }

@@ -5,6 +5,7 @@
 #include "heap/checked.h"
 #include "heap/slab.h"
 #include "os/tools.h"
+#include "tenant/hold.h"
 #include "tenant/thread.h"
 
 static struct heap *heap_from(struct tenant_heap *hooks)
@@ -16,14 +17,13 @@ static struct heap *heap_from(struct tenant_heap *hooks)
 static size_t live_bytes(struct tenant_heap *hooks)
 {
 	struct heap *heap = heap_from(hooks);
-	size_t bytes = 0;
 
 	pthread_mutex_lock(&heap->lock);
-	for (struct cache *cache = heap->caches; cache; cache = cache->next)
-		bytes += load_relaxed(&cache->bytes);
+
+	size_t bytes = spans_live_bytes(heap);
+
 	pthread_mutex_unlock(&heap->lock);
-	/* Reading while threads run can see a free and miss its allocation. */
-	return (ptrdiff_t)bytes < 0 ? 0 : bytes;
+	return bytes - min(bytes, heap->red_bytes);
 }
 
 void cache_trim(struct cache *cache)
@@ -52,7 +52,9 @@ static void trim(struct tenant_heap *hooks)
 static void detach(struct tenant_heap *hooks)
 {
 	(void)hooks;
-	cache_detach(self.cache);
+	/* Some of its slabs may be empty, and the keeper takes those once the tenant is idle. */
+	if (cache_detach(self.cache) > KEPT_BYTES)
+		keeper_watch(self.tenant);
 	self.cache = self.fast = NULL;
 }
 
@@ -116,7 +118,7 @@ int cache_attach(struct xpfo_tenant *tenant, struct cache **out)
 	return cache ? 0 : fail_no_memory();
 }
 
-void cache_detach(struct cache *cache)
+size_t cache_detach(struct cache *cache)
 {
 	struct heap *heap = cache->heap;
 
@@ -127,5 +129,9 @@ void cache_detach(struct cache *cache)
 	heap->idle = cache;
 	if (!--heap->attached)
 		spans_tidy(heap);
+
+	size_t slab_bytes = heap->slab_pages << page_shift;
+
 	pthread_mutex_unlock(&heap->lock);
+	return slab_bytes;
 }

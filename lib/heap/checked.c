@@ -32,7 +32,7 @@ int checked_alloc(struct cache *cache, size_t size, size_t alignment, bool zeroe
 
 	tools_poison((char *)*out + valid, whole - valid, POISON_OVERFLOW);
 	tools_unpoison(*out, size);
-	cache_count(cache, size - whole);
+	cache->heap->red_bytes += whole - size;
 	if (zeroed && padded <= SMALL_MAX)
 		memset(*out, 0, size);
 	return 0;
@@ -52,7 +52,7 @@ complaint checked_find(struct cache *cache, const void *ptr, struct span **span,
 
 static void release(struct cache *cache, struct span *span, void *block)
 {
-	cache_count(cache, block_size(span));
+	cache->heap->red_bytes -= block_size(span);
 	block_free(cache, span, block);
 }
 
@@ -85,7 +85,7 @@ complaint checked_free(struct cache *cache, struct span *span, void *ptr)
 	bool live = !tools_is_freed(ptr);
 
 	if (live) {
-		cache_count(cache, -tools_unpoisoned_size(ptr, whole));
+		heap->red_bytes += tools_unpoisoned_size(ptr, whole);
 		tools_poison(ptr, whole, POISON_FREED);
 		queued = whole <= QUARANTINE_BYTES && enqueue(heap, span, ptr);
 	}

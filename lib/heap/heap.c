@@ -53,7 +53,7 @@ static inline void *alloc_quickly(size_t size)
 
 	struct span *slab = cache->bins[class_of(size)];
 
-	return likely(slab) ? slab_take(cache, slab) : NULL;
+	return likely(slab) ? slab_take(slab) : NULL;
 }
 
 static inline void *alloc(size_t size)
@@ -243,12 +243,15 @@ static void return_cache(struct cache *cache)
 int xpfo_tenant_malloc(struct xpfo_tenant *tenant, size_t size, void **out)
 {
 	struct cache *cache;
+	void *block;
 	int err = out ? borrow_cache(tenant, &cache) : fail_null();
 
 	if (err)
 		return err;
-	err = alloc_in(cache, size, MIN_ALIGNMENT, false, out);
+	err = alloc_in(cache, size, MIN_ALIGNMENT, false, &block);
 	return_cache(cache);
+	if (!err)
+		*out = block;
 	return err;
 }
 

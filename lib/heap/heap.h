@@ -52,7 +52,6 @@ struct cache {
 	size_t pages;
 	_Atomic(struct span *) *spans;
 
-	atomic_size_t bytes; /* allocated less freed by its threads, which may wrap; they alone write it */
 	struct heap *heap;
 	struct cache *next, *next_idle;
 	_Atomic(struct span *) pending; /* its slabs with remote frees; changes under the heap's lock */
@@ -63,6 +62,7 @@ struct cache {
 struct heap {
 	struct tenant_heap hooks;
 	struct xpfo_tenant *tenant;
+	atomic_size_t red_bytes;      /* under ASan: of red zones and quarantined blocks */
 	_Atomic(struct zone *) zones; /* newest first */
 
 	pthread_mutex_t lock; /* guards the rest, and changes of the maps */
@@ -70,6 +70,7 @@ struct heap {
 	unsigned attached;
 	struct span *unused; /* reused and not freed while any cache is attached, so a stale pointer finds a span */
 	size_t unused_count;
+	size_t slab_pages;
 	struct quarantine *quarantine; /* under ASan */
 	bool outgrown;                 /* some map has an older one */
 	uint8_t growth[CLASS_COUNT];   /* slabs made so far: each is twice the last, up to a limit */
@@ -86,30 +87,32 @@ static inline size_t block_size(const struct span *span)
 	return span->size ? span->size : (size_t)span->pages << page_shift;
 }
 
-static inline void cache_count(struct cache *cache, size_t change)
-{
-	store_relaxed(&cache->bytes, load_relaxed(&cache->bytes) + change);
-}
-
 /* cache.c */
 
 /* Takes an idle cache of the tenant's heap, making either if need be. */
 MUST_USE int cache_attach(struct xpfo_tenant *tenant, struct cache **out);
-void cache_detach(struct cache *cache);
+
+/* Returns the size of all the heap's slabs. */
+size_t cache_detach(struct cache *cache);
 
 /* Gives up the empty slabs of the caller's cache. */
 void cache_trim(struct cache *cache);
 
 /* span.c */
 
-/* A span on new pages, in the map and with base and pages set. A slab has all its pages mapped. */
-MUST_USE int span_create(struct heap *heap, struct page_request request, bool slab, struct span **out);
+#define LARGE CLASS_COUNT
+
+/* A span on new pages: a LARGE block, or an empty slab of a class that the caller has yet to give an owner. */
+MUST_USE int span_create(struct heap *heap, struct page_request request, unsigned bin, struct span **out);
 
 /* Called with the heap's lock. */
 void span_destroy(struct heap *heap, struct span *span);
 
 /* The span that the map has for ptr, or NULL. */
 struct span *span_find(struct cache *cache, const void *ptr);
+
+/* The size of all live blocks, from their bitmaps: a running count would slow every call. Needs the heap's lock. */
+size_t spans_live_bytes(struct heap *heap);
 
 /* Frees the records that only an attached cache could have been reading. Called with the heap's lock. */
 void spans_tidy(struct heap *heap);

@@ -44,6 +44,7 @@ void slab_retire(struct cache *cache, struct span *slab)
 
 	pthread_mutex_lock(&cache->heap->lock);
 	release(cache, slab);
+	slabs_collect(cache);
 	pthread_mutex_unlock(&cache->heap->lock);
 	errno = saved;
 }
@@ -119,7 +120,6 @@ static complaint free_remotely(struct cache *cache, struct span *slab, size_t in
 {
 	_Atomic uint64_t *word = &slab->words[index / 64].remote;
 	uint64_t bit = 1ULL << index % 64, remote = load_relaxed(word);
-	size_t size = slab->size; /* the slab may be gone once the bit is set */
 	bool freed = false;
 
 	/* A word that is not 0 is already on its way to the owner. */
@@ -132,10 +132,17 @@ static complaint free_remotely(struct cache *cache, struct span *slab, size_t in
 			deliver(cache, slab);
 		pthread_mutex_unlock(&cache->heap->lock);
 	}
-	if (!freed)
-		return DOUBLE_FREE;
-	cache_count(cache, -size);
-	return NULL;
+	return freed ? NULL : DOUBLE_FREE;
+}
+
+/* Only the owner can take remote frees in, so it does on every slow path. */
+static void collect_if_any(struct cache *cache)
+{
+	if (likely(!load_relaxed(&cache->pending)))
+		return;
+	pthread_mutex_lock(&cache->heap->lock);
+	slabs_collect(cache);
+	pthread_mutex_unlock(&cache->heap->lock);
 }
 
 complaint slab_free(struct cache *cache, struct span *slab, size_t index)
@@ -145,6 +152,7 @@ complaint slab_free(struct cache *cache, struct span *slab, size_t index)
 	if (!slab_is_live(slab, index))
 		return DOUBLE_FREE;
 	slab_put(cache, slab, index);
+	collect_if_any(cache);
 	return NULL;
 }
 
@@ -167,17 +175,6 @@ static size_t slab_pages(struct heap *heap, unsigned bin)
 
 	heap->growth[bin] += growth < 8;
 	return growth ? min(pages_that_fit(size, min(least << growth, most)), bitmap_limit) : least;
-}
-
-static void format(struct span *slab, unsigned bin)
-{
-	slab->size = class_size(bin);
-	slab->inverse = UINT32_MAX / slab->size + 1;
-	slab->count = ((size_t)slab->pages << page_shift) / slab->size;
-	slab->used = slab->cursor = 0;
-	slab->bin = bin;
-	for (size_t i = 0; i * 64 < slab->count; i++)
-		store_relaxed(&slab->words[i].free, ~0ULL >> (64 - min(64, slab->count - i * 64)));
 }
 
 /* Moves a slab of the class over from an idle cache, whose thread has left. */
@@ -211,7 +208,7 @@ static int refill(struct cache *cache, unsigned bin)
 	if (!request.n)
 		return 0;
 
-	int err = span_create(heap, request, true, &slab);
+	int err = span_create(heap, request, bin, &slab);
 
 	/* Near a cap, the smallest slab will do. */
 	if (err) {
@@ -219,10 +216,9 @@ static int refill(struct cache *cache, unsigned bin)
 		                                .kind = PAGE_HEAP};
 		cache_trim(cache);
 		/* Making room may also have put free blocks in the bin. */
-		if ((err = span_create(heap, request, true, &slab)))
+		if ((err = span_create(heap, request, bin, &slab)))
 			return cache->bins[bin] ? 0 : err;
 	}
-	format(slab, bin);
 	tools_poison(slab->base, (size_t)slab->pages << page_shift, POISON_OVERFLOW);
 	store_release(&slab->owner, cache);
 	bin_add(cache, slab);
@@ -231,6 +227,7 @@ static int refill(struct cache *cache, unsigned bin)
 
 int slab_alloc(struct cache *cache, unsigned bin, void **out)
 {
+	collect_if_any(cache);
 	for (;;) {
 		struct span *slab = cache->bins[bin];
 		int err = slab ? 0 : refill(cache, bin);
@@ -240,7 +237,7 @@ int slab_alloc(struct cache *cache, unsigned bin, void **out)
 		if (!slab)
 			continue;
 		if (slab->used < slab->count) {
-			for (slab->cursor = 0; !(*out = slab_take(cache, slab));)
+			for (slab->cursor = 0; !(*out = slab_take(slab));)
 				slab->cursor++;
 			tools_acquire(slab);
 			return 0;

@@ -8,7 +8,7 @@
 #define SLAB_WORDS (PAGE_BYTES / MIN_ALIGNMENT / 64)
 
 /* Takes a block from the word under the slab's cursor; NULL if that has none. */
-static inline void *slab_take(struct cache *cache, struct span *slab)
+static inline void *slab_take(struct span *slab)
 {
 	size_t word = slab->cursor, size = slab->size;
 	uint64_t free = load_relaxed(&slab->words[word].free);
@@ -17,7 +17,6 @@ static inline void *slab_take(struct cache *cache, struct span *slab)
 		return NULL;
 	store_relaxed(&slab->words[word].free, free & (free - 1));
 	slab->used++;
-	cache_count(cache, size);
 
 	char *block = slab->base + (word * 64 + (unsigned)__builtin_ctzll(free)) * size;
 
@@ -53,7 +52,6 @@ static inline void slab_put(struct cache *cache, struct span *slab, size_t index
 	_Atomic uint64_t *free = &slab->words[index / 64].free;
 
 	store_relaxed(free, load_relaxed(free) | 1ULL << index % 64);
-	cache_count(cache, -(size_t)slab->size);
 	if (unlikely(--slab->used == 0) && slab != cache->bins[slab->bin])
 		slab_retire(cache, slab);
 }

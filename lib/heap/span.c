@@ -94,10 +94,21 @@ static struct span *unused_span(struct heap *heap)
 	return span;
 }
 
-int span_create(struct heap *heap, struct page_request request, bool slab, struct span **out)
+static void format(struct span *slab, unsigned bin)
+{
+	slab->size = class_size(bin);
+	slab->inverse = UINT32_MAX / slab->size + 1;
+	slab->count = ((size_t)slab->pages << page_shift) / slab->size;
+	slab->used = slab->cursor = 0;
+	slab->bin = bin;
+	for (size_t i = 0; i * 64 < slab->count; i++)
+		store_relaxed(&slab->words[i].free, ~0ULL >> (64 - min(64, slab->count - i * 64)));
+}
+
+int span_create(struct heap *heap, struct page_request request, unsigned bin, struct span **out)
 {
 	struct page_grant grant;
-	size_t mapped = slab ? request.n : 1;
+	size_t mapped = bin == LARGE ? 1 : request.n;
 	int err = pages_get(heap->tenant, request, &grant);
 
 	if (err)
@@ -109,6 +120,10 @@ int span_create(struct heap *heap, struct page_request request, bool slab, struc
 	if (span) {
 		span->base = grant.addr;
 		span->pages = request.n;
+		if (bin != LARGE) {
+			format(span, bin);
+			heap->slab_pages += request.n;
+		}
 		set_map(heap, span, mapped, span);
 	}
 	pthread_mutex_unlock(&heap->lock);
@@ -124,6 +139,7 @@ void span_destroy(struct heap *heap, struct span *span)
 {
 	tools_acquire(span);
 	set_map(heap, span, span->size ? span->pages : 1, NULL);
+	heap->slab_pages -= span->size ? span->pages : 0;
 	pages_put(heap->tenant, span->base, span->pages);
 	store_relaxed(&span->owner, NOT_A_SLAB);
 	span->base = NULL;
@@ -165,19 +181,46 @@ void spans_tidy(struct heap *heap)
 	heap->outgrown = false;
 }
 
+/* The first span of the map from *page on, or NULL. Moves *page past it. */
+static struct span *next_span(struct map *map, size_t *page)
+{
+	struct span *span = NULL;
+
+	while (map && !span && *page < map->pages) {
+		span = load_relaxed(&map->spans[*page]);
+		*page += span ? span->pages : 1;
+	}
+	return span;
+}
+
+size_t spans_live_bytes(struct heap *heap)
+{
+	size_t bytes = 0;
+
+	for (struct zone *zone = heap->zones; zone; zone = zone->next) {
+		size_t page = 0;
+
+		for (const struct span *span; (span = next_span(zone->map, &page));) {
+			size_t live = span->size ? span->count : 1;
+
+			for (size_t i = 0; i * 64 < span->count; i++)
+				live -= __builtin_popcountll(load_relaxed(&span->words[i].free) |
+				                             load_relaxed(&span->words[i].remote));
+			bytes += live * block_size(span);
+		}
+	}
+	return bytes;
+}
+
 void spans_free_all(struct heap *heap)
 {
 	free_unused(heap, 0);
 	for (struct zone *zone = heap->zones, *next; zone; zone = next) {
-		struct map *map = zone->map;
+		size_t page = 0;
 
-		for (size_t i = 0; map && i < map->pages;) {
-			struct span *span = load_relaxed(&map->spans[i]);
-
-			i += span ? span->pages : 1;
+		for (struct span *span; (span = next_span(zone->map, &page));)
 			free(span);
-		}
-		free_maps(map);
+		free_maps(zone->map);
 		next = zone->next;
 		free(zone);
 	}

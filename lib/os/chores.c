@@ -108,11 +108,11 @@ static void prepare_collapse(struct io_uring_sqe *sqe, const struct os_chore *ch
 	io_uring_prep_madvise(sqe, chore->file->view + chore->offset, (off_t)chore->len, MADV_COLLAPSE);
 }
 
-bool os_collapse(struct os_ring *ring, const struct os_file *file, size_t offset)
+bool os_collapse(struct os_ring *ring, const struct os_file *file, size_t offset, size_t len)
 {
-	struct os_chore chore = {file, offset, OS_HUGE_SIZE, false};
+	struct os_chore chore = {file, offset, len, false};
 
 	if (run_on_ring(ring, &chore, 1, prepare_collapse))
 		return chore.done;
-	return !madvise(file->view + offset, OS_HUGE_SIZE, MADV_COLLAPSE);
+	return !madvise(file->view + offset, len, MADV_COLLAPSE);
 }

@@ -23,5 +23,5 @@ void os_ring_close(struct os_ring *ring);
 /* Returns when all n ranges are holes. */
 void os_punch_all(struct os_ring *ring, struct os_chore *chores, size_t n);
 
-/* Returns whether the block of the tenant view at offset is now one huge page. */
-bool os_collapse(struct os_ring *ring, const struct os_file *file, size_t offset);
+/* Returns whether the range of the tenant view is now all huge pages. */
+bool os_collapse(struct os_ring *ring, const struct os_file *file, size_t offset, size_t len);

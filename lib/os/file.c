@@ -33,25 +33,19 @@ size_t os_file_size_hint(void)
 	return min(limit_of(RLIMIT_FSIZE), limit_of(RLIMIT_AS) / 16);
 }
 
-static size_t reservation_size(const struct os_file *file)
-{
-	return 2 * file->size + 4 * OS_HUGE_SIZE;
-}
-
 static int map_view(char *at, size_t size, int prot, int fd)
 {
 	if (mmap(at, size, prot, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, fd, 0) == MAP_FAILED)
 		return os_fail_mapping();
 	/* EINVAL is a kernel with no huge pages to refuse. */
-	if (madvise(at, size, MADV_DONTFORK) || madvise(at, size, MADV_DONTDUMP) ||
-	    (madvise(at, size, MADV_NOHUGEPAGE) && errno != EINVAL))
+	if (madvise(at, size, MADV_DONTDUMP) || (madvise(at, size, MADV_NOHUGEPAGE) && errno != EINVAL))
 		return os_fail_mapping();
-	return 0;
+	return os_keep_from_children(at, size);
 }
 
 static int map_views(struct os_file *file, int fd, bool host_open)
 {
-	int err = os_reserve(reservation_size(file), &file->reservation);
+	int err = os_reserve(os_file_footprint(file), &file->reservation);
 
 	if (err)
 		return err;
@@ -101,7 +95,7 @@ int os_file_create(struct os_file *file, size_t size, bool host_open)
 
 void os_file_unmap(const struct os_file *file)
 {
-	os_unreserve(file->reservation, reservation_size(file));
+	os_unreserve(file->reservation, os_file_footprint(file));
 }
 
 void os_file_destroy(struct os_file *file)

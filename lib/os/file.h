@@ -14,6 +14,12 @@ struct os_file {
 	char *reservation; /* holds both views and the gaps */
 };
 
+/* The size of the reservation. */
+static inline size_t os_file_footprint(const struct os_file *file)
+{
+	return 2 * file->size + 4 * OS_HUGE_SIZE;
+}
+
 /* The largest file that is modest under the process's limits. */
 size_t os_file_size_hint(void);
 

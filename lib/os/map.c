@@ -49,6 +49,11 @@ void os_unreserve(char *addr, size_t len)
 		;
 }
 
+int os_keep_from_children(void *addr, size_t len)
+{
+	return madvise(addr, len, MADV_DONTFORK) ? os_fail_mapping() : 0;
+}
+
 int os_protect(void *addr, size_t len, enum os_access access, int key)
 {
 	static const int prots[] = {[OS_READ_ONLY] = PROT_READ, [OS_OPEN] = PROT_READ | PROT_WRITE};

@@ -23,6 +23,8 @@ int os_fail_mapping(void);
 MUST_USE int os_reserve(size_t len, char **out);
 void os_unreserve(char *addr, size_t len);
 
+MUST_USE int os_keep_from_children(void *addr, size_t len);
+
 /*
  * With a key, an accessible range carries it and a closed range goes back to key 0, to merge with its neighbours.
  * -ENOMEM may leave part of the range changed.

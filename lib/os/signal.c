@@ -4,7 +4,10 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #include "os/process.h"
 #include "util/error.h"
@@ -27,12 +30,20 @@ static bool was_write(const ucontext_t *context)
 #endif
 }
 
-/* A fault happens again when the handler returns, with its own address and registers for the core dump. */
-static void take_default_action(int sig, const siginfo_t *info)
+/*
+ * The signal is sent again and arrives as the handler returns, with the fault's address and registers. Letting the
+ * access repeat would not do: by then another thread may have opened the page.
+ */
+static void take_default_action(int sig, siginfo_t *info)
 {
+	sigset_t set;
+
+	sigemptyset(&set);
+	sigaddset(&set, sig);
+	pthread_sigmask(SIG_BLOCK, &set, NULL);
 	signal(sig, SIG_DFL);
-	if (info->si_code <= 0)
-		raise(sig);
+	if (syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), sig, info) && raise(sig))
+		abort();
 }
 
 /* Does for the earlier handler what the kernel would have done. */

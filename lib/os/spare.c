@@ -12,6 +12,9 @@
 /* For undoing a failed call, and for when another thread snatches a mapping that was just given up. */
 #define SPARES_ALWAYS 4
 
+/* Kept when nobody wants them: enough for a deferred queue to fill and drain with no system call here. */
+#define SPARES_IDLE 64
+
 static struct spares {
 	pthread_mutex_t lock; /* guards changes of made; no lock is taken under it */
 	char *region;
@@ -32,7 +35,9 @@ int os_spares_start(void)
 {
 	int err = os_reserve(region_size(), &spares.region);
 
-	if (!err && (err = os_spares_reserve(SPARES_ALWAYS)))
+	if (err)
+		return err;
+	if ((err = os_keep_from_children(spares.region, region_size())) || (err = os_spares_reserve(SPARES_ALWAYS)))
 		os_spares_stop();
 	return err;
 }
@@ -68,7 +73,22 @@ int os_spares_reserve(size_t n)
 
 void os_spares_release(size_t n)
 {
-	atomic_fetch_sub(&spares.wanted, n);
+	if (likely(spares.made <= 2 * (atomic_fetch_sub(&spares.wanted, n) - n) + SPARES_IDLE))
+		return;
+	pthread_mutex_lock(&spares.lock);
+
+	size_t made = spares.made;
+
+	/* Lowered before wanted is read, as os_spares_reserve() raises wanted before it reads this: one sees the other.
+	 */
+	spares.made = 0;
+
+	size_t kept = min(made, spares.wanted + SPARES_IDLE);
+	bool merged = !os_protect(spares.region + 2 * kept * PAGE_BYTES, 2 * (made - kept) * PAGE_BYTES, OS_CLOSED,
+	                          OS_NO_KEY);
+
+	spares.made = merged ? kept : made;
+	pthread_mutex_unlock(&spares.lock);
 }
 
 void os_protect_surely(void *addr, size_t len, enum os_access access, int key)

@@ -2,6 +2,9 @@
 /*
  * Mappings held back for changes that must not fail. At vm.max_map_count even closing a range fails if it has to split
  * a mapping, so whoever opens one that might merge reserves a spare: two mappings, enough to cut out any range.
+ *
+ * One is held for each kmap window, each range in a deferred queue, and each range of an open view that may touch
+ * another open tenant's.
  */
 #pragma once
 

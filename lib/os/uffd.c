@@ -50,12 +50,23 @@ int os_uffd_register(const struct os_fd *uffd, void *addr, size_t len)
 
 int os_uffd_protect(const struct os_fd *uffd, void *addr, size_t len, bool protect)
 {
-	struct uffdio_writeprotect request = {
-		.range = {(uintptr_t)addr, len},
-		.mode = protect ? UFFDIO_WRITEPROTECT_MODE_WP : UFFDIO_WRITEPROTECT_MODE_DONTWAKE,
-	};
+	for (size_t done = 0, step = len; done < len;) {
+		struct uffdio_writeprotect request = {
+			.range = {(uintptr_t)addr + done, step},
+			.mode = protect ? UFFDIO_WRITEPROTECT_MODE_WP : UFFDIO_WRITEPROTECT_MODE_DONTWAKE,
+		};
 
-	return ioctl(uffd->fd, UFFDIO_WRITEPROTECT, &request) ? fail(errno, "UFFDIO_WRITEPROTECT failed") : 0;
+		if (!ioctl(uffd->fd, UFFDIO_WRITEPROTECT, &request)) {
+			done += step;
+			step = min(2 * step, len - done);
+		} else if (errno == ENOENT && step > PAGE_BYTES) {
+			/* Before Linux 6.4 the range must lie in one mapping. */
+			step = round_up(step / 2, PAGE_BYTES);
+		} else {
+			return fail(errno, "UFFDIO_WRITEPROTECT failed");
+		}
+	}
+	return 0;
 }
 
 void os_uffd_protect_surely(const struct os_fd *uffd, void *addr, size_t len, bool protect)

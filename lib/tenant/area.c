@@ -8,7 +8,7 @@
 #include "frame/grace.h"
 #include "frame/loose.h"
 #include "os/tools.h"
-#include "os/uffd.h"
+#include "tenant/protect.h"
 #include "tenant/view.h"
 
 /* Each area costs a system call per switch, so a new one is this many times all the others together. */
@@ -52,11 +52,11 @@ static int make_room(struct area *area, size_t pages)
 
 	size_t room = max(pages, 2 * (size_t)area->room);
 	int err = runs_reserve(&area->runs, room);
-	uint8_t *flags = err ? NULL : realloc(area->flags, room);
+	uint16_t *flags = err ? NULL : reallocarray(area->flags, room, sizeof(*flags));
 
 	if (!flags)
 		return fail_no_memory();
-	memset(flags + area->room, 0, room - area->room);
+	memset(flags + area->room, 0, (room - area->room) * sizeof(*flags));
 	area->flags = flags;
 	area->room = room;
 	return 0;
@@ -126,20 +126,13 @@ void area_collect_returns(struct xpfo_tenant *tenant, struct area *area)
 
 void piece_disown(struct xpfo_tenant *tenant, struct piece piece)
 {
-	struct piece part;
-
-	for (struct piece rest = piece; piece_next(&rest, PAGE_REGISTERED, &part);) {
-		if (*part.flags & PAGE_REGISTERED)
-			os_uffd_forget(&tenant->pool->uffd, run_view(part.run), run_len(part.run));
-		else if (tenant->soft_protected)
-			tenant->soft_protected -= piece_count(part, PAGE_PROTECTED);
-	}
+	protect_forget(tenant, piece);
 	if (tenant->flags & XPFO_TENANT_LOCK)
 		os_unlock(run_host(piece.run), run_len(piece.run));
 	if (tenant->apart)
 		os_set_apart(run_view(piece.run), run_len(piece.run), false);
 	tools_unpoison(run_view(piece.run), run_len(piece.run));
-	memset(piece.flags, 0, piece.run.n);
+	piece_change(piece, ALL_FLAGS, 0);
 }
 
 static void area_free(struct xpfo_tenant *tenant, struct area *area)
@@ -191,7 +184,7 @@ struct piece piece_of_gift(struct range gift)
 	return gift_piece((struct frame_run){at.extent, at.page, gift.len >> page_shift});
 }
 
-bool piece_find(const struct xpfo_tenant *tenant, const void *addr, size_t len, uint8_t kinds, struct piece *out)
+bool piece_find(const struct xpfo_tenant *tenant, const void *addr, size_t len, uint16_t kinds, struct piece *out)
 {
 	struct area *area = area_of(tenant, addr);
 	const struct range *gift = area ? NULL : ranges_find(&tenant->gifts, addr);

@@ -5,6 +5,17 @@
 #include "tenant/tenant.h"
 #include "util/flags.h"
 
+/*
+ * A page of an area is in one of these states. The other flags add to them.
+ *
+ *   state       flags             in area->runs   counted in
+ *   free        none              no
+ *   cached      HELD              no              tenant->cached
+ *   returning   HELD              yes             tenant->cached; the keeper is punching it
+ *   pinned      HELD, IO          yes             tenant->cached; freed, but no punch could cut it off
+ *   handed out  HELD, HEAP | RAW  yes             tenant->pages
+ *   taken       AWAY              yes             area->away; its owner is in the extent's loose table
+ */
 enum page_flags {
 	PAGE_HELD = 1 << 0,       /* charged to the pool and revoked; any other page of an area is a hole */
 	PAGE_HEAP = 1 << 1,       /* handed to the heap */
@@ -15,6 +26,8 @@ enum page_flags {
 	PAGE_AWAY = 1 << 6,       /* taken by the host: a gap in the view */
 	PAGE_HUGE = 1 << 7,       /* with all the others of its block */
 
+	PAGE_REUSED = 1 << 8, /* handed out from the cache unpunched, so I/O from an earlier use may still pin it */
+
 	PAGE_OWNED = PAGE_HEAP | PAGE_RAW,
 };
 
@@ -24,7 +37,7 @@ struct area {
 	struct area *next;
 	struct extent *extent;
 	char *base;       /* in the tenant view */
-	uint8_t *flags;   /* room of them; they move when the area grows */
+	uint16_t *flags;  /* room of them; they move when the area grows */
 	struct runs runs; /* what cannot be handed out */
 	uint32_t room;
 	uint32_t reach; /* how many pages open with the tenant; it has none beyond */
@@ -34,7 +47,7 @@ struct area {
 /* Pages of one area, or of one gift. */
 struct piece {
 	struct frame_run run;
-	uint8_t *flags;
+	uint16_t *flags;
 	struct area *area; /* NULL in a gift */
 };
 
@@ -54,7 +67,7 @@ static inline struct piece piece_part(struct piece piece, size_t skip, size_t n)
 }
 
 /* Cuts from the front of *rest the pages that agree in the flags of mask; false once nothing is left. */
-static inline bool piece_next(struct piece *rest, uint8_t mask, struct piece *part)
+static inline bool piece_next(struct piece *rest, uint16_t mask, struct piece *part)
 {
 	if (!rest->run.n)
 		return false;
@@ -63,12 +76,12 @@ static inline bool piece_next(struct piece *rest, uint8_t mask, struct piece *pa
 	return true;
 }
 
-static inline size_t piece_count(struct piece piece, uint8_t mask)
+static inline size_t piece_count(struct piece piece, uint16_t mask)
 {
 	return flags_count(piece.flags, piece.run.n, mask);
 }
 
-static inline void piece_change(struct piece piece, uint8_t clear, uint8_t set)
+static inline void piece_change(struct piece piece, uint16_t clear, uint16_t set)
 {
 	flags_change(piece.flags, piece.run.n, clear, set);
 }
@@ -95,7 +108,7 @@ struct area *area_of(const struct xpfo_tenant *tenant, const void *addr);
 struct piece piece_of_gift(struct range gift);
 
 /* Finds the pages under len > 0 bytes at addr; false unless each has one of the flags in kinds. */
-bool piece_find(const struct xpfo_tenant *tenant, const void *addr, size_t len, uint8_t kinds, struct piece *out);
+bool piece_find(const struct xpfo_tenant *tenant, const void *addr, size_t len, uint16_t kinds, struct piece *out);
 
 /* -EINVAL unless the range is one or more whole pages. */
 MUST_USE int check_pages(const void *addr, size_t len);

@@ -34,6 +34,7 @@ void pool_remove(struct xpfo_pool *pool, struct xpfo_tenant *tenant)
 	pthread_mutex_lock(&pool->lock);
 	list_remove(&tenant->link);
 	list_remove(&tenant->watch_link);
+	list_remove(&tenant->reclaim_link);
 	pool->tenant_count--;
 	add_events(&pool->past, &tenant->events);
 	pthread_mutex_unlock(&pool->lock);

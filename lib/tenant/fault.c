@@ -15,7 +15,7 @@
 
 struct guard {
 	sigjmp_buf back;
-	struct xpfo_fault *fault;
+	struct xpfo_fault fault; /* the caller's own may be out of a signal handler's reach */
 };
 
 static void add_tenant(struct line *line, const struct xpfo_tenant *tenant)
@@ -41,15 +41,13 @@ static void contain_or_report(enum xpfo_fault_kind kind, const void *addr, struc
 {
 	struct guard *guard = self.guard;
 
-	_Static_assert(sizeof(guard->fault->message) == sizeof(line->text), "a message holds a line");
+	_Static_assert(sizeof(guard->fault.message) == sizeof(line->text), "a message holds a line");
 	if (!guard) {
 		os_report(line);
 		return;
 	}
-	if (guard->fault) {
-		*guard->fault = (struct xpfo_fault){.kind = kind, .addr = addr, .owner = owner};
-		memcpy(guard->fault->message, line->text, line->len);
-	}
+	guard->fault = (struct xpfo_fault){.kind = kind, .addr = addr, .owner = owner};
+	memcpy(guard->fault.message, line->text, line->len);
 	siglongjmp(guard->back, 1);
 }
 
@@ -160,20 +158,25 @@ int xpfo_call(struct xpfo_tenant *tenant, void (*fn)(void *arg), void *arg, stru
 	struct os_rights rights;
 	struct guard guard;
 
-	guard.fault = fault;
+	/* fn may leave the tenant, which may then be destroyed. */
+	xpfo_tenant_ref(tenant);
 	os_rights_save(&rights);
-	if (gate_is_retired(tenant) && inside) {
+	if (gate_is_retired(tenant)) {
 		err = fail(ECANCELED, "the tenant is retired");
 	} else if (!run_guarded(&guard, fn, arg)) {
 		os_rights_restore(&rights);
 		thread_reset_rights();
 		windows_unwind(before.map_count);
 		self.host_scope = before.host_scope;
-		if (!(err = gate_retire(tenant)))
-			err = fail(EFAULT, "the guarded call touched closed memory or misused the heap");
+		self.guard = before.guard;
+		gate_retire(tenant);
+		if (fault)
+			*fault = guard.fault;
+		err = fail(EFAULT, "the guarded call touched closed memory or misused the heap");
 	}
 	self.guard = before.guard;
 	if (!inside)
 		xpfo_leave();
+	xpfo_tenant_unref(tenant);
 	return err;
 }

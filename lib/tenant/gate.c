@@ -28,6 +28,7 @@ struct waiter {
 	struct xpfo_tenant *tenant;
 	pthread_cond_t wake;
 	int result;
+	bool polls;   /* it was woken for a seat once, and from then on looks by itself */
 	uint64_t due; /* the end of its slice, once it is first */
 };
 
@@ -180,7 +181,6 @@ static void dismiss_all(struct xpfo_tenant *tenant, int result)
 static uint64_t try_as_first(struct waiter *me, uint64_t now)
 {
 	uint64_t slice = min(me->tenant->pool->opts.slice_ns, OS_NEVER / 4);
-	bool passed = me->due && !gate.wake_first; /* it was woken for a seat, which may be gone again */
 
 	if (!me->due)
 		me->due = now + slice;
@@ -190,14 +190,14 @@ static uint64_t try_as_first(struct waiter *me, uint64_t now)
 	 * Set before looking at the seats, as gate_leave() empties a tenant before reading it: one sees the other. A
 	 * thread that is being passed polls instead, or the running thread would pay for a wake-up at every leave.
 	 */
-	gate.wake_first = gate.overdue || !passed;
+	gate.wake_first = gate.overdue || !me->polls;
 	if (admit(me->tenant)) {
 		dismiss(me, 0);
 		dismiss_all(me->tenant, 0);
 	}
 	if (gate.overdue)
 		return OS_NEVER;
-	return passed ? min(me->due, now + min(slice / 4, NS_PER_MS)) : me->due;
+	return me->polls ? min(me->due, now + min(slice / 4, NS_PER_MS)) : me->due;
 }
 
 static int wait_in_line(struct xpfo_tenant *tenant, uint64_t timeout_ns)
@@ -282,8 +282,10 @@ void gate_leave(struct xpfo_tenant *tenant)
 	if ((atomic_fetch_sub(&tenant->pass, INSIDE) & ALL_INSIDE) != INSIDE || likely(!gate.wake_first))
 		return;
 	gate_lock();
-	if (atomic_exchange(&gate.wake_first, false))
+	if (atomic_exchange(&gate.wake_first, false)) {
+		first_in_line()->polls = true;
 		pthread_cond_signal(&first_in_line()->wake);
+	}
 	gate_unlock();
 }
 

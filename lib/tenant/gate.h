@@ -25,7 +25,8 @@ MUST_USE int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns);
 /* The tenant may be destroyed at any moment after this. */
 void gate_leave(struct xpfo_tenant *tenant);
 
-MUST_USE int gate_retire(struct xpfo_tenant *tenant);
+/* Fails only if the tenant has been destroyed. */
+int gate_retire(struct xpfo_tenant *tenant);
 bool gate_is_retired(const struct xpfo_tenant *tenant);
 bool gate_is_empty(const struct xpfo_tenant *tenant);
 void gate_read_stats(const struct xpfo_tenant *tenant, struct xpfo_tenant_stats *stats);

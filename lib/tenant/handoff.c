@@ -2,6 +2,8 @@
 /* The host's pages, and moving frames between the host and tenants. Each step that can fail undoes those before it. */
 #include "tenant/handoff.h"
 
+#include <stdlib.h>
+
 #include "frame/loose.h"
 #include "os/tools.h"
 #include "tenant/hold.h"
@@ -25,12 +27,9 @@ int xpfo_host_alloc(struct xpfo_pool *pool, size_t len, void **out)
 		return err;
 	if (n > RUNS_MAX / 4)
 		return fail_too_large();
-	if (!frames_charge(&pool->frames, n)) {
-		if ((err = hold_reclaim(pool, n)))
-			return err;
-		if (!frames_charge(&pool->frames, n))
+	while (!frames_charge(&pool->frames, n))
+		if (!hold_reclaim(pool, n))
 			return fail_cap(&pool->past, true);
-	}
 	if ((err = loose_alloc(&pool->frames, n, &run))) {
 		frames_uncharge(&pool->frames, n);
 		return err;
@@ -81,12 +80,12 @@ static int give_claimed(struct xpfo_tenant *tenant, struct frame_run run)
 	struct area *home = area_of(tenant, run_view(run));
 	struct piece piece = home ? area_piece(home, run.first, run.n) : gift_piece(run);
 
-	memset(piece.flags, PAGE_HELD | PAGE_RAW, run.n);
+	piece_change(piece, ALL_FLAGS, PAGE_HELD | PAGE_RAW);
 
 	int err = receive(tenant, piece);
 
 	if (err) {
-		memset(piece.flags, home ? PAGE_AWAY : 0, run.n);
+		piece_change(piece, ALL_FLAGS, home ? PAGE_AWAY : 0);
 		return err;
 	}
 	if (home) {
@@ -120,13 +119,44 @@ static int give(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
 
 int xpfo_give(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
 {
+	void *addr = NULL;
 	int err = out ? check_pages(host, len) : fail_null();
 
 	if (!err)
-		err = give(tenant, host, len, out);
+		err = give(tenant, host, len, &addr);
 	if (err == OVER_TENANT_CAP && !(err = xpfo_tenant_trim(tenant)))
-		err = give(tenant, host, len, out);
+		err = give(tenant, host, len, &addr);
+	if (!err)
+		*out = addr;
 	return err == OVER_TENANT_CAP ? fail_cap(&tenant->events, false) : err;
+}
+
+/*
+ * I/O on a page that the tenant freed must not follow the frame to another owner. Only a punch cuts it off, so a reused
+ * page is the one case in which a take copies: out and back in. The host view of the piece is open.
+ */
+static int cut_off_earlier_io(struct piece piece)
+{
+	size_t reused = piece_count(piece, PAGE_REUSED), step = min(reused, BLOCK_PAGES);
+	char *saved = reused ? malloc(step << page_shift) : NULL;
+	bool cut = true;
+	struct piece part;
+
+	if (reused && !saved)
+		return fail_no_memory();
+	while (reused && cut && piece_next(&piece, PAGE_REUSED, &part)) {
+		for (size_t done = 0; *part.flags & PAGE_REUSED && cut && done < part.run.n; done += step) {
+			struct frame_run run = run_part(part.run, done, min(step, part.run.n - done));
+
+			memcpy(saved, run_host(run), run_len(run));
+			cut = run_cut_off(run);
+			memcpy(run_host(run), saved, run_len(run));
+		}
+	}
+	if (saved)
+		explicit_bzero(saved, step << page_shift);
+	free(saved);
+	return cut ? 0 : fail(EBUSY, "I/O in flight pins the huge page that the range is part of");
 }
 
 static int take_locked(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
@@ -142,12 +172,15 @@ static int take_locked(struct xpfo_tenant *tenant, void *addr, size_t len, void 
 	err = piece.area ? loose_prepare(piece.run.extent) : ranges_reserve(&tenant->gifts);
 	if (err || (err = view_remove(tenant, piece)))
 		return err;
-	if ((err = flush_show(flush, run_host(piece.run), len, OS_NO_KEY))) {
+	if (!(err = flush_show(flush, run_host(piece.run), len, OS_NO_KEY))) {
+		huge_split(tenant, piece);
+		err = cut_off_earlier_io(piece);
+	}
+	if (err) {
 		flush_hide(flush, run_host(piece.run), len, OS_NO_KEY);
 		view_undo_remove(tenant, piece);
 		return err;
 	}
-	huge_split(tenant, piece);
 	piece_disown(tenant, piece);
 	if (piece.area) {
 		piece_change(piece, 0, PAGE_AWAY);
@@ -164,13 +197,16 @@ static int take_locked(struct xpfo_tenant *tenant, void *addr, size_t len, void 
 
 int xpfo_take(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
 {
+	void *host = NULL;
 	/* With upkeep, so that no collapse is under way on a frame that changes owner. */
 	int err = out ? tenant_lock_all(tenant) : fail_null();
 
 	if (err)
 		return err;
-	err = take_locked(tenant, addr, len, out);
+	err = take_locked(tenant, addr, len, &host);
 	tenant_unlock_all(tenant);
+	if (!err)
+		*out = host;
 	return err;
 }
 

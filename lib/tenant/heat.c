@@ -11,6 +11,9 @@
 /* How long one ranking is acted on. */
 #define ROUND_NS (100 * NS_PER_MS)
 
+/* After this many collapses fail, the machine is short of huge pages and the round ends. */
+#define FAILURES_MAX 8
+
 static void rank(struct ranked *entry, unsigned epoch)
 {
 	struct xpfo_tenant *tenant = entry->tenant;
@@ -74,7 +77,9 @@ struct sharing {
 	size_t n;
 	size_t budget; /* pages of padding */
 	uint64_t until;
-	bool exhausted; /* a hotter tenant already found too little to displace */
+	unsigned failures;
+	bool unfinished; /* time ran out */
+	bool exhausted;  /* a hotter tenant already found too little to displace */
 };
 
 static void demote(struct sharing *sharing, struct ranked *entry)
@@ -120,60 +125,54 @@ static bool make_room(struct sharing *sharing, size_t more, unsigned heat)
 	return !sharing->exhausted && displace(sharing, more, heat / 2, true);
 }
 
-/* A tenant is sized up when it has grown, and once an epoch in case it has touched more or got hotter. */
-static bool begin_survey(struct xpfo_tenant *tenant)
+/* A tenant is sized up when it has grown or got much hotter, and once an epoch in case it has touched more. */
+static bool begin_survey(struct xpfo_tenant *tenant, unsigned heat)
 {
 	unsigned epoch = heat_epoch();
 
 	if (tenant_lock(tenant))
 		return false;
 
-	bool due = tenant->unsurveyed || tenant->surveyed != epoch;
+	bool due = tenant->unsurveyed || tenant->surveyed != epoch || heat / 2 >= tenant->surveyed_heat;
 
-	tenant->unsurveyed = false;
-	tenant->surveyed = epoch;
+	if (due) {
+		tenant->unsurveyed = false;
+		tenant->surveyed = epoch;
+		tenant->surveyed_heat = heat;
+	}
 	tenant_unlock(tenant);
 	return due;
 }
 
-static void survey_again(struct xpfo_tenant *tenant)
+static bool must_stop(const struct sharing *sharing)
 {
-	if (tenant_lock(tenant))
-		return;
-	tenant->unsurveyed = true;
-	tenant_unlock(tenant);
+	return sharing->unfinished || sharing->failures >= FAILURES_MAX;
 }
 
-/* Returns false if time ran out. The locks are dropped between blocks, and while other tenants are demoted. */
-static bool promote(struct sharing *sharing, struct ranked *entry)
+/* The locks are dropped between blocks, and while other tenants are demoted. */
+static void promote(struct sharing *sharing, struct ranked *entry)
 {
 	struct xpfo_tenant *tenant = entry->tenant;
 	struct block block = {0};
-	bool again = false;
 
 	while (!tenant_lock_all(tenant)) {
 		bool found = huge_next_block(tenant, entry->heat, &block);
 		bool fits = found && (!block.padding || !excess(sharing, block.padding));
 		int err = fits ? huge_promote(tenant, &block, sharing->ring) : 0;
 
+		sharing->failures += err < 0;
+		sharing->unfinished = fits && !err && os_now() > sharing->until;
+		/* A marked tenant does not wait an epoch after a collapse that failed. */
+		tenant->unsurveyed |= sharing->unfinished || (err < 0 && tenant->marked_hot);
 		tenant_unlock_all(tenant);
-		if (!found)
-			break;
+		if (!found || must_stop(sharing))
+			return;
 		if (err == OVER_POOL_CAP || (!fits && !make_room(sharing, block.padding, entry->heat)))
 			tenant->no_room = true;
 		else if (!fits)
 			continue;
-		again |= err == -EAGAIN && entry->heat > HEAT_MAX;
-		block.first += BLOCK_PAGES;
-		if (os_now() > sharing->until) {
-			survey_again(tenant);
-			return false;
-		}
+		block.first += block.pages;
 	}
-	/* A marked tenant does not wait an epoch after a collapse that failed. */
-	if (again)
-		survey_again(tenant);
-	return true;
 }
 
 bool heat_share_huge_pages(struct xpfo_pool *pool, struct ranked *all, size_t n, struct os_ring *ring)
@@ -194,10 +193,10 @@ bool heat_share_huge_pages(struct xpfo_pool *pool, struct ranked *all, size_t n,
 			demote(&sharing, &all[i]);
 	/* Padding grows when hot tenants free pages. */
 	displace(&sharing, 0, UINT32_MAX, true);
-	for (size_t i = 0; i < n; i++)
-		if (all[i].heat >= HEAT_WARM && begin_survey(all[i].tenant) && !promote(&sharing, &all[i]))
-			return true;
-	return false;
+	for (size_t i = 0; i < n && !must_stop(&sharing); i++)
+		if (all[i].heat >= HEAT_WARM && begin_survey(all[i].tenant, all[i].heat))
+			promote(&sharing, &all[i]);
+	return sharing.unfinished;
 }
 
 /* Has the keeper take a fresh look. */
@@ -244,10 +243,13 @@ static int check_hot(struct xpfo_tenant *tenant, bool first_time)
 int xpfo_tenant_wait_hot(struct xpfo_tenant *tenant, unsigned long long timeout_ns)
 {
 	uint64_t deadline = os_deadline(timeout_ns), delay = 0;
-	int result;
+	int result = tenant_check(tenant);
 
-	while ((result = check_hot(tenant, !delay)) > 0)
-		if (!os_poll_again(&delay, deadline))
-			return fail(ETIMEDOUT, "the tenant was not hot after timeout_ns");
-	return result;
+	if (result)
+		return result;
+	xpfo_tenant_ref(tenant);
+	while ((result = check_hot(tenant, !delay)) > 0 && os_poll_again(&delay, deadline))
+		;
+	xpfo_tenant_unref(tenant);
+	return result > 0 ? fail(ETIMEDOUT, "the tenant was not hot after timeout_ns") : result;
 }

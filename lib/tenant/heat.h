@@ -12,6 +12,8 @@
 /* From here on, mappings of its own repay the call that makes them. */
 #define HEAT_WARM 8U
 
+#define HEAT_HOT 128U
+
 #define HEAT_MAX (1U << 20)
 
 static inline unsigned heat_epoch(void)
@@ -40,7 +42,9 @@ static inline void heat_touch(struct xpfo_tenant *tenant)
 	unsigned epoch = heat_epoch(), heat = min(heat_now(tenant, epoch) + 1, HEAT_MAX);
 
 	store_relaxed(&tenant->heat, (uint64_t)epoch << 32 | heat);
-	if (unlikely(!load_relaxed(&tenant->watched)) && heat >= HEAT_WARM)
+	/* The keeper looks at once when a tenant becomes warm, and again when any of its blocks is worth a huge page.
+	 */
+	if (unlikely(heat == HEAT_WARM || heat == HEAT_HOT || (heat > HEAT_WARM && !load_relaxed(&tenant->watched))))
 		keeper_kick(tenant);
 }
 

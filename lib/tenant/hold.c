@@ -4,9 +4,7 @@
 
 #include "tenant/huge.h"
 #include "tenant/kmap.h"
-
-/* A tenant may keep this much for good: less than it costs to have the keeper visit it. */
-#define KEPT_BYTES (64 * KIB)
+#include "tenant/protect.h"
 
 /* The lock sits on the host view, whose page tables stay put. The frames are still empty while it is open for that. */
 static int lock_frames(struct flush *flush, struct frame_run run)
@@ -40,10 +38,16 @@ static int hold_run(struct xpfo_tenant *tenant, struct frame_run run)
 	return err;
 }
 
-static void note_reclaimable(struct xpfo_pool *pool)
+static void note_reclaimable(struct xpfo_tenant *tenant)
 {
-	if (!load_relaxed(&pool->may_reclaim))
-		store_relaxed(&pool->may_reclaim, true);
+	struct xpfo_pool *pool = tenant->pool;
+
+	if (likely(tenant->reclaimable) || !pool->opts.max_bytes)
+		return;
+	tenant->reclaimable = true;
+	pthread_mutex_lock(&pool->lock);
+	list_append(&pool->reclaimable, &tenant->reclaim_link);
+	pthread_mutex_unlock(&pool->lock);
 }
 
 int hold_pages(struct xpfo_tenant *tenant, struct piece piece)
@@ -61,7 +65,7 @@ int hold_pages(struct xpfo_tenant *tenant, struct piece piece)
 		piece_change(part, 0, PAGE_HELD);
 		tenant->cached += part.run.n;
 		tenant->unsurveyed = true;
-		note_reclaimable(tenant->pool);
+		note_reclaimable(tenant);
 	}
 	return 0;
 }
@@ -82,7 +86,7 @@ static void let_go(struct xpfo_tenant *tenant, struct piece piece)
 	if (tenant->flags & XPFO_TENANT_LOCK)
 		os_unlock(run_host(piece.run), run_len(piece.run));
 	hold_count_cached(tenant, piece, -1);
-	piece_change(piece, PAGE_HELD, 0);
+	piece_change(piece, PAGE_HELD | PAGE_REUSED, 0);
 	frames_uncharge(&tenant->pool->frames, piece.run.n);
 }
 
@@ -100,7 +104,7 @@ static bool end_io(struct xpfo_tenant *tenant, struct piece piece)
 
 bool hold_watch(struct xpfo_tenant *tenant)
 {
-	note_reclaimable(tenant->pool);
+	note_reclaimable(tenant);
 	tenant->unswept = true;
 	return tenant->cached << page_shift <= KEPT_BYTES || keeper_watch(tenant);
 }
@@ -139,7 +143,7 @@ static void finish_batch(struct batch *batch)
 		return;
 	tenant_unlock(batch->tenant);
 	os_punch_all(batch->ring, batch->chores, batch->count);
-	pthread_mutex_lock(&batch->tenant->lock);
+	tenant_relock(batch->tenant);
 	for (size_t i = 0; i < batch->count; i++) {
 		size_t first = (batch->chores[i].offset - area->extent->offset) >> page_shift;
 		size_t n = batch->chores[i].len >> page_shift;
@@ -163,9 +167,12 @@ static size_t release_block(struct batch *batch, size_t first, size_t quota)
 			return 0;
 		huge_split(batch->tenant, block);
 	}
+	/* A block that has nothing left to protect may become huge again. */
+	if (!piece_count(area_piece(area, first, end - first), PAGE_RAW))
+		protect_forget(batch->tenant, area_piece(area, first, end - first));
 	/* By index, as the flags may move whenever a batch is finished. */
 	for (size_t at = first, n; at < end; at += n) {
-		const uint8_t mask = PAGE_HELD | PAGE_OWNED | PAGE_IO;
+		const uint16_t mask = PAGE_HELD | PAGE_OWNED | PAGE_IO;
 
 		n = flags_run(area->flags + at, end - at, mask);
 
@@ -212,64 +219,76 @@ void hold_age(struct xpfo_tenant *tenant, struct os_ring *ring)
 	tenant->cached_low = tenant->cached;
 }
 
-static int trim(struct xpfo_tenant *tenant, bool padding_too)
+/* Returns 0 with both of the tenant's locks held. */
+static int trim_heap(struct xpfo_tenant *tenant)
 {
 	int err = tenant_check(tenant);
-
-	if (err)
-		return err;
-
-	struct tenant_heap *heap = load_acquire(&tenant->heap);
+	struct tenant_heap *heap = err ? NULL : load_acquire(&tenant->heap);
 
 	if (heap)
 		heap->ops->trim(heap);
-	if ((err = tenant_lock_all(tenant)))
+	return err ? err : tenant_lock_all(tenant);
+}
+
+int xpfo_tenant_trim(struct xpfo_tenant *tenant)
+{
+	int err = trim_heap(tenant);
+
+	if (err)
 		return err;
-	if (padding_too)
-		huge_split_padded(tenant);
 	hold_release(tenant, SIZE_MAX, NULL);
 	tenant_unlock_all(tenant);
 	return 0;
 }
 
-int xpfo_tenant_trim(struct xpfo_tenant *tenant)
+/* Takes the first tenant off a list that the pool's lock guards, with a reference. */
+static struct xpfo_tenant *pop_reclaimable(struct xpfo_pool *pool, struct list *list)
 {
-	return trim(tenant, false);
+	struct xpfo_tenant *tenant = NULL;
+
+	pthread_mutex_lock(&pool->lock);
+	if (!list_empty(list)) {
+		tenant = xpfo_tenant_ref(container_of(list->next, struct xpfo_tenant, reclaim_link));
+		list_remove(&tenant->reclaim_link);
+	}
+	pthread_mutex_unlock(&pool->lock);
+	return tenant;
 }
 
-struct reclaim {
-	struct frames *frames;
-	size_t n;
-	bool padding_too;
-};
-
-/* Ends the walk with 1 once there is room. */
-static int reclaim_from(struct xpfo_tenant *tenant, void *arg)
+static void reclaim_from(struct xpfo_tenant *tenant)
 {
-	const struct reclaim *want = arg;
-
-	/* A tenant that has just been destroyed has nothing left. */
-	trim(tenant, want->padding_too);
-	return want->frames->max_pages - want->frames->charged >= want->n;
+	if (trim_heap(tenant))
+		return;
+	huge_split_padded(tenant);
+	hold_release(tenant, SIZE_MAX, NULL);
+	tenant->reclaimable = false;
+	if (tenant->cached)
+		note_reclaimable(tenant);
+	tenant_unlock_all(tenant);
 }
 
-int hold_reclaim(struct xpfo_pool *pool, size_t n)
+bool hold_reclaim(struct xpfo_pool *pool, size_t n)
 {
-	struct reclaim want = {&pool->frames, n, false};
-	int result = 0;
+	struct xpfo_tenant *tenant;
+	struct list unvisited;
+	bool room;
 
 	if (n > pool->frames.max_pages)
-		return 0;
+		return false;
 	/* One at a time: a second caller must not give up while the first is still making room. */
 	pthread_mutex_lock(&pool->reclaim_lock);
-	if (atomic_exchange(&pool->may_reclaim, false)) {
-		result = xpfo_pool_foreach(pool, reclaim_from, &want);
-		want.padding_too = true;
-		if (!result && pool->padding)
-			result = xpfo_pool_foreach(pool, reclaim_from, &want);
+	/* Moved aside, so that the walk ends even while tenants keep coming back. */
+	list_init(&unvisited);
+	pthread_mutex_lock(&pool->lock);
+	list_move_before(&pool->reclaimable, &unvisited);
+	pthread_mutex_unlock(&pool->lock);
+	while (!(room = frames_room(&pool->frames) >= n) && (tenant = pop_reclaimable(pool, &unvisited))) {
+		reclaim_from(tenant);
+		xpfo_tenant_unref(tenant);
 	}
-	if (result)
-		pool->may_reclaim = true;
+	pthread_mutex_lock(&pool->lock);
+	list_move_before(&unvisited, pool->reclaimable.next);
+	pthread_mutex_unlock(&pool->lock);
 	pthread_mutex_unlock(&pool->reclaim_lock);
-	return result < 0 ? result : 0;
+	return room;
 }

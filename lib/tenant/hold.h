@@ -8,6 +8,9 @@
 #include "os/chores.h"
 #include "tenant/area.h"
 
+/* A tenant may keep this much for good: less than it costs to have the keeper visit it. */
+#define KEPT_BYTES (64 * KIB)
+
 /* Results besides 0 and -errno: shortages that returning cached pages may cure. */
 enum {
 	OVER_TENANT_CAP = 1,
@@ -37,5 +40,5 @@ void hold_age(struct xpfo_tenant *tenant, struct os_ring *ring);
 /* Returns up to quota cached pages, from the top. Needs upkeep too, as it drops the lock while it punches. */
 void hold_release(struct xpfo_tenant *tenant, size_t quota, struct os_ring *ring);
 
-/* Makes every tenant return all that it can, so that n pages may fit under the pool's cap. Called with no lock. */
-MUST_USE int hold_reclaim(struct xpfo_pool *pool, size_t n);
+/* Makes tenants return all that they can until n pages fit under the pool's cap, or else fails. Called with no lock. */
+MUST_USE bool hold_reclaim(struct xpfo_pool *pool, size_t n);

@@ -2,13 +2,14 @@
 /* Huge pages, a block at a time. */
 #include "tenant/huge.h"
 
+#include "tenant/heat.h"
 #include "tenant/hold.h"
 
 /* Below this, a block's pages add less to a switch than its system calls do. */
 #define WORTH_PAGES 32
 
 /* Heat times resident pages at which a collapse, about a millisecond, is repaid within a few seconds. */
-#define WORTH_PAGE_SWITCHES 4096
+#define WORTH_PAGE_SWITCHES (HEAT_HOT * WORTH_PAGES)
 
 /* A huge page has one owner and one set of rights, and pinned pages cannot be moved into one. */
 #define NOT_COLLAPSIBLE (PAGE_HUGE | PAGE_AWAY | PAGE_PROTECTED | PAGE_REGISTERED | PAGE_IO)
@@ -29,9 +30,24 @@ static bool size_up(struct block *block, unsigned heat)
 
 	size_t resident = min(owned, os_resident_in_block(run_view(piece.run)));
 
+	block->pages = BLOCK_PAGES;
 	block->padding = BLOCK_PAGES - resident;
 	block->untouched = owned - resident;
 	return resident >= least;
+}
+
+/* A large tenant's lock is hard to get, so full blocks are collapsed this many at a time. */
+#define BLOCKS_AT_ONCE 8
+
+static void join_full_blocks(struct block *block, unsigned heat)
+{
+	while (!block->padding && block->pages < BLOCKS_AT_ONCE * BLOCK_PAGES) {
+		struct block next = {.area = block->area, .first = block->first + block->pages};
+
+		if (next.first >= block->area->reach || !size_up(&next, heat) || next.padding)
+			return;
+		block->pages += next.pages;
+	}
 }
 
 bool huge_next_block(struct xpfo_tenant *tenant, unsigned heat, struct block *block)
@@ -41,50 +57,54 @@ bool huge_next_block(struct xpfo_tenant *tenant, unsigned heat, struct block *bl
 	    !pool_has(tenant->pool, XPFO_FEATURE_HUGE_PAGES))
 		return false;
 	for (block->area = block->area ? block->area : tenant->areas; block->area; block->area = block->area->next) {
-		for (; block->first < block->area->reach; block->first += BLOCK_PAGES)
-			if (size_up(block, heat))
+		for (; block->first < block->area->reach; block->first += BLOCK_PAGES) {
+			if (size_up(block, heat)) {
+				join_full_blocks(block, heat);
 				return true;
+			}
+		}
 		block->first = 0;
 	}
 	return false;
 }
 
-/* sign is 1 to make a held block count as huge, or -1 for the reverse. */
-static void count_block(struct xpfo_tenant *tenant, struct piece block, int sign)
+/* sign is 1 to make held blocks count as huge, or -1 for the reverse. */
+static void count_blocks(struct xpfo_tenant *tenant, struct piece blocks, int sign)
 {
-	piece_change(block, PAGE_HUGE, sign > 0 ? PAGE_HUGE : 0);
-	tenant->huge += sign * (ptrdiff_t)BLOCK_PAGES;
-	huge_add_padding(tenant, &tenant->huge_free, sign * (ptrdiff_t)(BLOCK_PAGES - piece_count(block, PAGE_OWNED)));
+	piece_change(blocks, PAGE_HUGE, sign > 0 ? PAGE_HUGE : 0);
+	tenant->huge += sign * (ptrdiff_t)blocks.run.n;
+	huge_add_padding(tenant, &tenant->huge_free,
+	                 sign * (ptrdiff_t)(blocks.run.n - piece_count(blocks, PAGE_OWNED)));
 }
 
 static bool collapse(struct xpfo_tenant *tenant, struct frame_run run, struct os_ring *ring)
 {
 	tenant_unlock(tenant);
 
-	bool done =
-		os_allow_huge(run_view(run), OS_HUGE_SIZE, true) && os_collapse(ring, run_file(run), run_offset(run));
+	bool done = os_allow_huge(run_view(run), run_len(run), true) &&
+	            os_collapse(ring, run_file(run), run_offset(run), run_len(run));
 
-	os_allow_huge(run_view(run), OS_HUGE_SIZE, false);
-	pthread_mutex_lock(&tenant->lock);
+	os_allow_huge(run_view(run), run_len(run), false);
+	tenant_relock(tenant);
 	return done;
 }
 
 int huge_promote(struct xpfo_tenant *tenant, const struct block *block, struct os_ring *ring)
 {
 	struct area *area = block->area;
-	int err = area_extend(tenant, area, block->first + BLOCK_PAGES);
+	int err = area_extend(tenant, area, block->first + block->pages);
 
-	if (err || (err = hold_pages(tenant, area_piece(area, block->first, BLOCK_PAGES)))) {
+	if (err || (err = hold_pages(tenant, area_piece(area, block->first, block->pages)))) {
 		hold_watch(tenant);
 		return err;
 	}
 	/* Counted first, so that no free punches the block meanwhile. */
-	count_block(tenant, area_piece(area, block->first, BLOCK_PAGES), 1);
-	if (!collapse(tenant, (struct frame_run){area->extent, block->first, BLOCK_PAGES}, ring)) {
-		huge_split(tenant, area_piece(area, block->first, BLOCK_PAGES));
+	count_blocks(tenant, area_piece(area, block->first, block->pages), 1);
+	if (!collapse(tenant, (struct frame_run){area->extent, block->first, block->pages}, ring)) {
+		huge_split(tenant, area_piece(area, block->first, block->pages));
 		return -EAGAIN;
 	}
-	/* Nothing tells whether the tenant ever uses these, so they stay charged until it has freed as many. */
+	/* Nothing tells whether the tenant ever uses these, so they stay charged until it frees huge pages. */
 	huge_add_padding(tenant, &tenant->huge_untouched,
 	                 (ptrdiff_t)min(block->untouched, tenant->pages - tenant->huge_untouched));
 	return 0;
@@ -97,7 +117,7 @@ void huge_split(struct xpfo_tenant *tenant, struct piece piece)
 	for (size_t at = round_down(piece.run.first, BLOCK_PAGES); at < piece.run.first + piece.run.n;
 	     at += BLOCK_PAGES) {
 		if (piece.area->flags[at] & PAGE_HUGE) {
-			count_block(tenant, area_piece(piece.area, at, BLOCK_PAGES), -1);
+			count_blocks(tenant, area_piece(piece.area, at, BLOCK_PAGES), -1);
 			hold_watch(tenant);
 		}
 	}

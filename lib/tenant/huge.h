@@ -11,6 +11,7 @@
 struct block {
 	struct area *area; /* NULL to start from the tenant's first */
 	size_t first;
+	size_t pages;     /* a block's, or several's if they are all resident */
 	size_t padding;   /* pages that would be resident only because it is huge */
 	size_t untouched; /* those of them that are handed out */
 };

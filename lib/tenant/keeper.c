@@ -98,8 +98,12 @@ static void *run(void *arg)
 		uint64_t now = os_now(), due = keeper->kicked ? min(kick_at, tick_at) : tick_at;
 		bool tick = now >= tick_at;
 
-		if (list_empty(&keeper->watched) || now < due) {
-			os_wait(&keeper->wake, &pool->lock, list_empty(&keeper->watched) ? OS_NEVER : due);
+		/* Only after a whole tick with nothing to do, so that short-lived tenants do not each wake it. */
+		keeper->parked = tick && list_empty(&keeper->watched);
+		if (keeper->parked || now < due) {
+			os_wait(&keeper->wake, &pool->lock, keeper->parked ? OS_NEVER : due);
+			if (keeper->parked)
+				tick_at = os_deadline(TICK_NS);
 			continue;
 		}
 		keeper->kicked = false;
@@ -130,7 +134,7 @@ static bool enlist(struct xpfo_tenant *tenant, bool kick)
 
 	pthread_mutex_lock(&pool->lock);
 
-	bool running = start(pool), wake = list_empty(&keeper->watched) || (kick && !keeper->kicked);
+	bool running = start(pool), wake = keeper->parked || (kick && !keeper->kicked);
 
 	if (running && !atomic_exchange(&tenant->watched, true))
 		list_append(&keeper->watched, &tenant->watch_link);

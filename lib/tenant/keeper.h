@@ -17,7 +17,7 @@ struct keeper {
 	pthread_t thread;
 	uint64_t retry_at; /* if it keeps failing to start, not every enter should try */
 	unsigned failures;
-	bool running, stopping, kicked;
+	bool running, stopping, parked, kicked;
 };
 
 void keeper_init(struct keeper *keeper);

@@ -11,6 +11,7 @@
 
 #include "os/spare.h"
 #include "os/tools.h"
+#include "tenant/hold.h"
 #include "tenant/thread.h"
 
 struct window {
@@ -84,6 +85,9 @@ static void put_window(struct xpfo_tenant *tenant, struct window *window)
 	if (atomic_fetch_sub(&window->count, 1) == 1) {
 		close_window(tenant, window);
 		tenant->open_windows--;
+		/* Pages freed under the window could not be returned. */
+		if (tenant->cached)
+			hold_watch(tenant);
 	}
 	tenant_unlock(tenant);
 }

@@ -13,6 +13,8 @@
 /* From here on, punching and faulting in what is used beats clearing all of it. */
 #define PUNCH_TO_ZERO_PAGES 64
 
+#define ALIGNMENT_MAX (1024 * MIB)
+
 int fail_cap(struct events *events, bool of_pool)
 {
 	add_relaxed(&events->cap_hits, 1);
@@ -43,19 +45,21 @@ static int zero_bytes(struct xpfo_tenant *tenant, const struct os_file *file, ch
 	return 0;
 }
 
-/* Pages that are not held are holes already. */
-static int zero_piece(struct xpfo_tenant *tenant, struct piece piece)
+/* Pages that are cleared in place, not punched, get the flags in mark. */
+static int zero_piece(struct xpfo_tenant *tenant, struct piece piece, uint16_t mark)
 {
 	struct piece part;
 	int err = 0;
 
 	while (!err && piece_next(&piece, PAGE_HELD | PAGE_HUGE, &part)) {
-		if (!(*part.flags & PAGE_HELD))
-			continue;
-		if (part.run.n < PUNCH_TO_ZERO_PAGES || *part.flags & PAGE_HUGE || tenant->flags & XPFO_TENANT_LOCK)
+		/* A page that is not held should be a hole, but the tenant can stray into it. */
+		if (*part.flags & PAGE_HELD &&
+		    (part.run.n < PUNCH_TO_ZERO_PAGES || *part.flags & PAGE_HUGE || tenant->flags & XPFO_TENANT_LOCK)) {
 			err = zero_bytes(tenant, run_file(part.run), run_view(part.run), run_len(part.run));
-		else
+			piece_change(part, 0, mark);
+		} else {
 			run_punch(part.run);
+		}
 	}
 	return err;
 }
@@ -72,7 +76,7 @@ static int hand_out(struct xpfo_tenant *tenant, struct piece piece, struct page_
 	tools_unpoison(run_view(piece.run), run_len(piece.run));
 	tools_defined(run_view(piece.run), run_len(piece.run));
 
-	int err = request.zeroed && fresh < piece.run.n ? zero_piece(tenant, piece) : 0;
+	int err = request.zeroed ? zero_piece(tenant, piece, request.kind == PAGE_RAW ? PAGE_REUSED : 0) : 0;
 
 	if (err || (fresh && (err = hold_pages(tenant, piece))))
 		return err;
@@ -103,8 +107,10 @@ static int get_locked(struct xpfo_tenant *tenant, struct page_request request, b
 
 	if (!pages_fit(tenant, request.n))
 		return OVER_TENANT_CAP;
-	if (request.n > tenant->pool->frames.max_pages)
+	if (request.n > tenant->cached && request.n - tenant->cached > frames_room(&tenant->pool->frames))
 		return OVER_POOL_CAP;
+	if (request.alignment > ALIGNMENT_MAX)
+		return fail(ENOMEM, "alignment is limited to 1 GiB");
 	if (request.n + slack > RUNS_MAX / 4)
 		return fail_too_large();
 	for (; area; area = area->next) {
@@ -129,26 +135,27 @@ static int get_locked(struct xpfo_tenant *tenant, struct page_request request, b
 
 int pages_get(struct xpfo_tenant *tenant, struct page_request request, struct page_grant *out)
 {
+	bool trimmed = false, may_reclaim = true;
+
 	/* Room is made first from the tenant's own free pages, then from everybody's. */
-	for (unsigned attempt = 0;; attempt++) {
+	for (;;) {
 		int err = tenant_lock(tenant);
 
 		if (err)
 			return err;
-		err = get_locked(tenant, request, attempt > 0, out);
+		err = get_locked(tenant, request, trimmed, out);
 		tenant_unlock(tenant);
 		if (likely(err <= 0))
 			return err;
 		if (request.optional)
 			return -ENOMEM;
-		if (attempt == 0)
-			err = xpfo_tenant_trim(tenant);
-		else if (attempt == 1 && err == OVER_POOL_CAP)
-			err = hold_reclaim(tenant->pool, request.n);
-		else
+		if (trimmed && (err != OVER_POOL_CAP || !may_reclaim))
 			return fail_cap(&tenant->events, err == OVER_POOL_CAP);
-		if (err)
+		if (trimmed)
+			may_reclaim = hold_reclaim(tenant->pool, request.n);
+		else if ((err = xpfo_tenant_trim(tenant)))
 			return err;
+		trimmed = true;
 	}
 }
 
@@ -169,8 +176,12 @@ bool pages_get_at(struct xpfo_tenant *tenant, char *addr, size_t n)
 
 static void put_locked(struct xpfo_tenant *tenant, struct piece piece)
 {
-	piece_change(piece, PAGE_OWNED, 0);
+	piece_change(piece, PAGE_OWNED | PAGE_REUSED, 0);
 	hold_count_cached(tenant, piece, 1);
+	/* Freed pages of a huge block count as padding in their own right. */
+	if (tenant->huge_untouched)
+		huge_add_padding(tenant, &tenant->huge_untouched,
+		                 -(ptrdiff_t)min(tenant->huge_untouched, piece_count(piece, PAGE_HUGE)));
 	pages_count(tenant, -(ptrdiff_t)piece.run.n);
 	hold_freed(tenant, piece);
 }
@@ -200,26 +211,26 @@ int pages_wipe(struct xpfo_tenant *tenant, void *addr, size_t len)
 	if (err)
 		return err;
 	if (piece_find(tenant, addr, len, PAGE_HEAP, &piece))
-		err = len == run_len(piece.run) ? zero_piece(tenant, piece)
+		err = len == run_len(piece.run) ? zero_piece(tenant, piece, 0)
 		                                : zero_bytes(tenant, run_file(piece.run), addr, len);
 	tenant_unlock(tenant);
 	return err;
 }
 
-uint8_t pages_flags_at(struct xpfo_tenant *tenant, const void *addr)
+uint16_t pages_flags_at(struct xpfo_tenant *tenant, const void *addr)
 {
 	struct piece piece;
 
 	if (tenant_lock(tenant))
 		return 0;
 
-	uint8_t flags = piece_find(tenant, addr, 1, 0xff, &piece) ? *piece.flags : 0;
+	uint16_t flags = piece_find(tenant, addr, 1, ALL_FLAGS, &piece) ? *piece.flags : 0;
 
 	tenant_unlock(tenant);
 	return flags;
 }
 
-static int add_flags(struct xpfo_tenant *tenant, const void *addr, size_t len, uint8_t flags)
+static int add_flags(struct xpfo_tenant *tenant, const void *addr, size_t len, uint16_t flags)
 {
 	struct piece piece;
 	int err = tenant_lock(tenant);
@@ -255,20 +266,23 @@ int xpfo_pages_alloc(struct xpfo_tenant *tenant, size_t len, void **out)
 	return 0;
 }
 
-static int free_locked(struct xpfo_tenant *tenant, void *addr, size_t len)
+#define NEEDS_UPKEEP 1
+
+static int free_locked(struct xpfo_tenant *tenant, void *addr, size_t len, bool has_upkeep)
 {
 	struct piece piece;
 	int err = piece_find_raw(tenant, addr, len, &piece);
 
 	if (err || (err = windows_check_clear(tenant, piece.run)))
 		return err;
+	/* Unlike a page of an area, a gift leaves the tenant as it is freed. */
 	if (!piece.area)
-		return gift_free(tenant, piece);
+		return has_upkeep ? gift_free(tenant, piece) : NEEDS_UPKEEP;
 	if ((err = protect_piece(tenant, piece, false)))
 		return err;
 	/* A cached page that the host view still reaches would be a readable free frame. */
 	if ((tenant->flags & XPFO_TENANT_WIPE || tenant->pool->frames.host_view == HOST_VIEW_OPEN) &&
-	    (err = zero_piece(tenant, piece)))
+	    (err = zero_piece(tenant, piece, 0)))
 		return err;
 	put_locked(tenant, piece);
 	return 0;
@@ -280,8 +294,12 @@ int xpfo_pages_free(struct xpfo_tenant *tenant, void *addr, size_t len)
 
 	if (err)
 		return err;
-	err = free_locked(tenant, addr, len);
+	err = free_locked(tenant, addr, len, false);
 	tenant_unlock(tenant);
+	if (likely(err != NEEDS_UPKEEP) || (err = tenant_lock_all(tenant)))
+		return err;
+	err = free_locked(tenant, addr, len, true);
+	tenant_unlock_all(tenant);
 	return err;
 }
 
@@ -299,7 +317,7 @@ static int discard_locked(struct xpfo_tenant *tenant, void *addr, size_t len)
 	tools_defined(addr, len);
 	/* Memory that comes back by a fault would not be locked. */
 	if (tenant->flags & XPFO_TENANT_LOCK)
-		return zero_piece(tenant, piece);
+		return zero_piece(tenant, piece, 0);
 	huge_split(tenant, piece);
 	run_punch(piece.run);
 	return 0;

@@ -7,7 +7,7 @@
 struct page_request {
 	size_t n;
 	size_t alignment; /* in bytes; at most a page means none */
-	uint8_t kind;     /* PAGE_HEAP or PAGE_RAW */
+	uint16_t kind;    /* PAGE_HEAP or PAGE_RAW */
 	bool zeroed;
 	bool optional; /* the caller will ask for less, so fail without making room and count no cap hit */
 };
@@ -30,7 +30,7 @@ void pages_put(struct xpfo_tenant *tenant, char *addr, size_t n);
 MUST_USE int pages_wipe(struct xpfo_tenant *tenant, void *addr, size_t len);
 
 /* For the heap's complaints: the enum page_flags of the page at addr. */
-uint8_t pages_flags_at(struct xpfo_tenant *tenant, const void *addr);
+uint16_t pages_flags_at(struct xpfo_tenant *tenant, const void *addr);
 
 /* 0 if the range is whole pages from xpfo_pages_alloc() or xpfo_give(). */
 MUST_USE int pages_check(struct xpfo_tenant *tenant, const void *addr, size_t len);

@@ -17,8 +17,6 @@ static struct process {
 	size_t pools;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static int once_error;
-
 /* Any lock may have been held by a thread that the child does not have, so all is set afresh and nothing is freed. */
 static void forget_parent(void)
 {
@@ -30,6 +28,20 @@ static void forget_parent(void)
 	os_spares_forget();
 }
 
+static bool watches_exits;
+static atomic_bool watches_forks;
+
+static int watch_exits_and_forks(void)
+{
+	if (!watches_exits && !(watches_exits = !thread_watch_exits()))
+		return fail(EAGAIN, "the process is out of thread-specific keys");
+
+	int err = watches_forks ? 0 : os_watch_forks(forget_parent);
+
+	watches_forks = !err;
+	return err;
+}
+
 static void set_up_once(void)
 {
 	os_map_init();
@@ -37,18 +49,23 @@ static void set_up_once(void)
 	/* Handlers run last to first, so this one runs before the leak check. Without it, leaks are over-reported. */
 	if (tools.leak_check)
 		atexit(directory_show_pointers);
-	once_error = thread_watch_exits();
-	if (!once_error)
-		once_error = os_watch_forks(forget_parent);
+	watch_exits_and_forks();
 }
 
 int process_set_up(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+	/* Until forks are watched, one could leave a mutex locked in the child; pthread_once() is safe from that. */
 	pthread_once(&once, set_up_once);
-	return once_error ? fail(-once_error, "the process has no room for a thread-specific key or a fork handler")
-	                  : 0;
+	if (likely(watches_forks))
+		return 0;
+	pthread_mutex_lock(&process.lock);
+
+	int err = watch_exits_and_forks();
+
+	pthread_mutex_unlock(&process.lock);
+	return err;
 }
 
 static int join_process(const struct xpfo_pool_opts *opts)
@@ -136,6 +153,7 @@ int xpfo_pool_create(const struct xpfo_pool_opts *given, struct xpfo_pool **out)
 	};
 	frames_init(&pool->frames, opts.max_bytes, flush_host_view(&pool->flush));
 	list_init(&pool->tenants);
+	list_init(&pool->reclaimable);
 	keeper_init(&pool->keeper);
 
 	pthread_mutex_lock(&process.lock);

@@ -22,7 +22,8 @@ struct xpfo_pool {
 	pthread_mutex_t lock; /* guards the lists and the probes; taken after a tenant's lock */
 	struct list tenants;
 	size_t tenant_count;
-	struct events past; /* of the host and of destroyed tenants */
+	struct list reclaimable; /* in a capped pool, the tenants that may have pages to return */
+	struct events past;      /* of the host and of destroyed tenants */
 	struct keeper keeper;
 
 	atomic_uint probed; /* a bit per feature */
@@ -30,7 +31,6 @@ struct xpfo_pool {
 	struct os_fd uffd;
 
 	atomic_size_t padding;        /* pages, summed over the tenants */
-	atomic_bool may_reclaim;      /* a tenant may have cached pages since the last reclaim */
 	pthread_mutex_t reclaim_lock; /* taken before any tenant's locks */
 };
 

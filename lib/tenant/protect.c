@@ -3,6 +3,7 @@
 #include "tenant/protect.h"
 
 #include "os/uffd.h"
+#include "tenant/huge.h"
 #include "tenant/view.h"
 
 /*
@@ -62,10 +63,26 @@ int protect_piece(struct xpfo_tenant *tenant, struct piece piece, bool protect)
 
 	if (err)
 		return err;
+	huge_split(tenant, piece);
 	piece_change(piece, PAGE_PROTECTED, protect ? PAGE_PROTECTED : 0);
 	if (soft)
 		tenant->soft_protected += after - before;
 	return 0;
+}
+
+void protect_forget(struct xpfo_tenant *tenant, struct piece piece)
+{
+	struct piece part;
+
+	while (piece_next(&piece, PAGE_REGISTERED | PAGE_PROTECTED, &part)) {
+		if (*part.flags & PAGE_REGISTERED)
+			os_uffd_forget(&tenant->pool->uffd, run_view(part.run), run_len(part.run));
+		else if (*part.flags & PAGE_PROTECTED)
+			tenant->soft_protected -= part.run.n;
+		else
+			continue;
+		piece_change(part, PAGE_REGISTERED | PAGE_PROTECTED, 0);
+	}
 }
 
 static int protect_range(struct xpfo_tenant *tenant, void *addr, size_t len, bool protect)

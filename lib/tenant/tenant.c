@@ -78,6 +78,7 @@ int xpfo_tenant_create(struct xpfo_pool *pool, const struct xpfo_tenant_opts *gi
 	};
 	memcpy(tenant->name, opts.name, name_size);
 	list_init(&tenant->watch_link);
+	list_init(&tenant->reclaim_link);
 	if ((err = area_add(tenant, 1, NULL))) {
 		free(tenant);
 		return err;
@@ -125,14 +126,17 @@ int xpfo_tenant_retire(struct xpfo_tenant *tenant, unsigned long long timeout_ns
 	uint64_t deadline = os_deadline(timeout_ns);
 	int err = tenant_check(tenant);
 
-	if (err || (err = gate_retire(tenant)))
+	if (err)
 		return err;
-	if (self.admitted == tenant)
-		return fail(EDEADLK, "the caller is inside the tenant that it waits to see empty");
-	for (uint64_t delay = 0; !gate_is_empty(tenant);)
+	/* The last thread to leave may destroy it. */
+	xpfo_tenant_ref(tenant);
+	if (!(err = gate_retire(tenant)) && self.admitted == tenant)
+		err = fail(EDEADLK, "the caller is inside the tenant that it waits to see empty");
+	for (uint64_t delay = 0; !err && !gate_is_empty(tenant);)
 		if (!os_poll_again(&delay, deadline))
-			return fail(ETIMEDOUT, "threads are still inside the retired tenant after timeout_ns");
-	return 0;
+			err = fail(ETIMEDOUT, "threads are still inside the retired tenant after timeout_ns");
+	xpfo_tenant_unref(tenant);
+	return err;
 }
 
 struct xpfo_tenant *xpfo_tenant_ref(struct xpfo_tenant *tenant)

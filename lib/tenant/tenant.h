@@ -3,7 +3,8 @@
  * A tenant.
  *
  * Locks are taken in this order: the gate's or one tenant's upkeep, its heap's, its own, the pool's, the frames'.
- * Nothing holds the locks of two tenants.
+ * Nothing holds the locks of two tenants. Nothing touches the caller's memory under a lock, as a guarded call that
+ * faults there would never release it.
  */
 #pragma once
 
@@ -34,7 +35,8 @@ struct xpfo_tenant {
 	unsigned generation;
 	unsigned flags;
 	int node;
-	int key; /* of its seat; changes only while nothing of it is open */
+	int key;              /* of its seat; changes only while nothing of it is open */
+	atomic_uint knocking; /* threads that wait for lock, other than to enter or leave */
 	atomic_bool marked_hot;
 	atomic_bool watched; /* by the keeper */
 	atomic_bool no_room; /* it is hot, and a budget keeps something from it */
@@ -59,17 +61,19 @@ struct xpfo_tenant {
 	unsigned spares;          /* reserved for closing the view */
 	unsigned open_windows;
 	unsigned surveyed; /* the epoch in which its blocks were last sized up for huge pages */
-	bool apart;        /* it has mappings of its own */
-	bool apart_stale;  /* and gifts that have not */
-	bool unsurveyed;   /* it has grown since then */
-	bool unswept;      /* it has freed pages that the keeper has not dealt with */
+	unsigned surveyed_heat;
+	bool apart;       /* it has mappings of its own */
+	bool apart_stale; /* and gifts that have not */
+	bool unsurveyed;  /* it has grown since then */
+	bool reclaimable; /* it is on the list, or being reclaimed from */
+	bool unswept;     /* it has freed pages that the keeper has not dealt with */
 
 	/* The keeper's own: what it saw at its last visit. */
 	unsigned seen_enters;
 	bool seen_idle;
 
-	bool shut_by_pool;            /* under the pool's lock, like the links */
-	struct list link, watch_link; /* in pool->tenants and keeper->watched */
+	bool shut_by_pool;                          /* under the pool's lock, like the links */
+	struct list link, watch_link, reclaim_link; /* in pool->tenants, keeper->watched and pool->reclaimable */
 	char name[];
 };
 
@@ -91,6 +95,16 @@ static inline MUST_USE int tenant_check(const struct xpfo_tenant *tenant)
 	return likely(tenant->generation == os_generation) ? 0 : fail_inherited();
 }
 
+/* Takes the lock of a tenant that is known to be alive. */
+static inline void tenant_relock(struct xpfo_tenant *tenant)
+{
+	if (likely(!pthread_mutex_trylock(&tenant->lock)))
+		return;
+	add_relaxed(&tenant->knocking, 1);
+	pthread_mutex_lock(&tenant->lock);
+	sub_relaxed(&tenant->knocking, 1);
+}
+
 static inline void tenant_unlock(struct xpfo_tenant *tenant)
 {
 	pthread_mutex_unlock(&tenant->lock);
@@ -103,7 +117,7 @@ static inline MUST_USE int tenant_lock(struct xpfo_tenant *tenant)
 
 	if (err)
 		return err;
-	pthread_mutex_lock(&tenant->lock);
+	tenant_relock(tenant);
 	if (likely(!load_relaxed(&tenant->dead)))
 		return 0;
 	tenant_unlock(tenant);

@@ -8,6 +8,7 @@
 #include "tenant/view.h"
 
 #include "os/spare.h"
+#include "os/thread.h"
 #include "tenant/gate.h"
 
 static bool is_open(const struct xpfo_tenant *tenant)
@@ -41,7 +42,8 @@ static int reserve_spare(struct xpfo_tenant *tenant)
 /* Cuts from *rest the next pages that open with one call, skipping the gaps. */
 static bool next_part(const struct xpfo_tenant *tenant, struct piece *rest, struct piece *part)
 {
-	uint8_t mask = (rest->area && rest->area->away ? PAGE_AWAY : 0) | (tenant->soft_protected ? PAGE_PROTECTED : 0);
+	uint16_t mask =
+		(rest->area && rest->area->away ? PAGE_AWAY : 0) | (tenant->soft_protected ? PAGE_PROTECTED : 0);
 
 	/* The usual tenant has neither, and its switch reads no flags. */
 	if (likely(!mask)) {
@@ -114,12 +116,26 @@ static int open_view(struct xpfo_tenant *tenant)
 	return 0;
 }
 
+/*
+ * A thread that switches in a loop holds the lock nearly all the time, and a mutex is not fair. Without this the keeper
+ * would never get to give a large tenant its huge pages.
+ */
+static void let_others_lock(const struct xpfo_tenant *tenant)
+{
+	uint64_t until = os_deadline(200 * NS_PER_US);
+
+	for (unsigned turns = 0; load_relaxed(&tenant->knocking) && !is_open(tenant) && os_now() < until;)
+		os_relax(&turns);
+}
+
 int view_enter(struct xpfo_tenant *tenant)
 {
 	bool keyed = tenant->key != OS_NO_KEY;
 
 	if (keyed && likely(load_acquire(&tenant->open)))
 		return 0;
+	if (unlikely(load_relaxed(&tenant->knocking)))
+		let_others_lock(tenant);
 	pthread_mutex_lock(&tenant->lock);
 
 	int err = is_open(tenant) ? 0 : open_view(tenant);

@@ -1,20 +1,24 @@
 /* SPDX-License-Identifier: MIT */
-/* Arrays of one byte of flags per item. */
+/* Arrays of sixteen flags per item. */
 #pragma once
 
 #include <string.h>
 
 #include "util/base.h"
 
+#define ALL_FLAGS 0xffff
+
+/* Puts a set of flags in each quarter of a word. */
+#define FOUR_TIMES 0x0001000100010001ULL
+
 /* How many of the n items, n > 0, agree with the first in the bits of mask. */
-static inline size_t flags_run(const uint8_t *flags, size_t n, uint8_t mask)
+static inline size_t flags_run(const uint16_t *flags, size_t n, uint16_t mask)
 {
-	const uint64_t each = 0x0101010101010101;
 	size_t i = 1;
 
-	for (uint64_t eight; i + 8 <= n; i += 8) {
-		memcpy(&eight, flags + i, 8);
-		if ((eight ^ flags[0] * each) & mask * each)
+	for (uint64_t four; i + 4 <= n; i += 4) {
+		memcpy(&four, flags + i, sizeof(four));
+		if ((four ^ flags[0] * FOUR_TIMES) & mask * FOUR_TIMES)
 			break;
 	}
 	while (i < n && !((flags[i] ^ flags[0]) & mask))
@@ -23,7 +27,7 @@ static inline size_t flags_run(const uint8_t *flags, size_t n, uint8_t mask)
 }
 
 /* How many items have any bit of mask. */
-static inline size_t flags_count(const uint8_t *flags, size_t n, uint8_t mask)
+static inline size_t flags_count(const uint16_t *flags, size_t n, uint16_t mask)
 {
 	size_t count = 0;
 
@@ -34,15 +38,15 @@ static inline size_t flags_count(const uint8_t *flags, size_t n, uint8_t mask)
 	return count;
 }
 
-static inline void flags_change(uint8_t *flags, size_t n, uint8_t clear, uint8_t set)
+static inline void flags_change(uint16_t *flags, size_t n, uint16_t clear, uint16_t set)
 {
-	for (size_t i = 0, run; i < n; i += run) {
-		uint8_t value = (flags[i] & ~clear) | set;
+	size_t i = 0;
 
-		run = flags_run(flags + i, n - i, 0xff);
-		if (run == 1)
-			flags[i] = value;
-		else
-			memset(flags + i, value, run);
+	for (uint64_t four; i + 4 <= n; i += 4) {
+		memcpy(&four, flags + i, sizeof(four));
+		four = (four & ~(clear * FOUR_TIMES)) | set * FOUR_TIMES;
+		memcpy(flags + i, &four, sizeof(four));
 	}
+	for (; i < n; i++)
+		flags[i] = (flags[i] & ~clear) | set;
 }

@@ -37,3 +37,15 @@ static inline void list_remove(struct list *node)
 	node->next->prev = node->prev;
 	list_init(node);
 }
+
+/* Moves all the nodes of a list in front of a node of another. */
+static inline void list_move_before(struct list *head, struct list *node)
+{
+	if (list_empty(head))
+		return;
+	head->next->prev = node->prev;
+	node->prev->next = head->next;
+	head->prev->next = node;
+	node->prev = head->prev;
+	list_init(head);
+}

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Structs that begin with their own size, and so can grow at the end without breaking callers. */
+/*
+ * Structs that begin with their own size, and so can grow at the end without breaking callers. A size of 0 stands for
+ * the struct as first released, which is all of it: the release that adds a field must pin that size here.
+ */
 #pragma once
 
 #include "util/base.h"
