@@ -173,6 +173,7 @@ def main() -> None:
         headers = [read(path) for path in args.headers if path.suffix == ".h"]
     except ValueError as error:
         sys.exit(str(error))
+    headers.sort(key=lambda header: header.name != "xpfo.h")  # the others build on it
     everything = [item for header in headers for item in header.declarations]
     functions = [item for item in everything if item.is_function]
     write(args.out / "man3", {f"{item.name}.3": function_page(item, everything, args.version) for item in functions})

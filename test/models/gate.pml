@@ -30,7 +30,7 @@ chan line = [THREADS] of { byte };
 mtype = { WAITING, ADMITTED, REFUSED };
 mtype result[THREADS];
 byte wants[THREADS];
-bool awake[THREADS];
+bool awake[THREADS], polls[THREADS];
 
 bool open[TENANTS];
 byte entered[TENANTS];
@@ -125,23 +125,18 @@ inline admit(tenant)
 
 inline try_as_first()
 {
-	atomic {
-		passed = has_due && !wake_first;
-		has_due = true;
-		if
-		:: overdue = true
-		:: skip
-		fi
-	}
+	if
+	:: overdue = true
+	:: skip
+	fi;
 #ifndef BROKEN_LATE_WAKE_FLAG
-	wake_first = overdue || !passed;
+	wake_first = overdue || !polls[me];
 #endif
 	admit(wants[me]);
 #ifdef BROKEN_LATE_WAKE_FLAG
-	wake_first = overdue || !passed;
+	wake_first = overdue || !polls[me];
 #endif
 	atomic {
-		passed = false;
 		if
 		:: admitted -> d_step { dismiss(me, ADMITTED); dismiss_all(wants[me], ADMITTED) }
 		:: else -> sleep_ends = !overdue
@@ -175,7 +170,7 @@ inline wait_in_line()
 			fi
 		}
 	od;
-	atomic { admitted = result[me] == ADMITTED; result[me] = 0; awake[me] = false; has_due = false; sleep_ends = false }
+	atomic { admitted = result[me] == ADMITTED; result[me] = 0; awake[me] = false; polls[me] = false; sleep_ends = false }
 }
 
 /* Sets admitted. */
@@ -225,7 +220,8 @@ inline gate_leave(tenant)
 			!lock;
 			last = false;
 			if
-			:: wake_first -> assert(len(line) > 0); wake_first = false; d_step { signal_first() }
+			:: wake_first ->
+				d_step { assert(len(line) > 0); wake_first = false; signal_first(); polls[scratch] = true }
 			:: else
 			fi
 		}
@@ -236,7 +232,7 @@ inline gate_leave(tenant)
 active [THREADS] proctype thread()
 {
 	byte me = _pid;
-	bool admitted, queues, passed, has_due, sleep_ends, last;
+	bool admitted, queues, sleep_ends, last;
 
 	do
 	:: break
