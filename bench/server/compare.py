@@ -40,14 +40,14 @@ def load(server: Server, cpu: int, tenants: int, connections: int, seconds: int)
     return Run(totals["requests"] / took, totals["p99_us"], (cpu_seconds(pid) - before) / took)
 
 
-def warm_up(server: Server, second_of_load: Callable[[], Run]) -> int:
-    """Loads the server until its tenants have stopped gaining huge pages, and returns how many seconds that took."""
+def warm_up(server: Server, second_of_load: Callable[[], Run], requests: float) -> int:
+    """Sends at least that many requests, and more while tenants gain huge pages. Returns the seconds that it took."""
     seconds = last = 0
     while True:
-        second_of_load()
+        requests -= second_of_load().rate
         seconds += 1
         huge = int(server.stats("worker")[0].get("huge_bytes", 0))
-        if seconds > 1 and huge <= last * 1.01:
+        if seconds > 1 and requests <= 0 and huge <= last * 1.01:
             return seconds
         last = huge
 
@@ -72,6 +72,7 @@ def main() -> None:
     options.add_argument("--connections", type=int, default=64, help="that wrk keeps open")
     options.add_argument("--rounds", type=int, default=7, help="turns of each mode")
     options.add_argument("--seconds", type=int, default=1, help="of a turn")
+    options.add_argument("--warm-up", type=int, default=1000, help="requests per tenant, for its heap to fill once")
     args = options.parse_args()
     cpus = sorted(os.sched_getaffinity(0))
     if len(cpus) < 2 or not shutil.which("wrk"):
@@ -86,7 +87,8 @@ def main() -> None:
         for server in servers.values():
             server.stats("worker")  # answered once every script is loaded
         run = partial(load, cpu=cpus[-1], tenants=args.tenants, connections=args.connections)
-        warmed = {mode: warm_up(server, partial(run, server, seconds=1)) for mode, server in servers.items()}
+        requests = args.warm_up * args.tenants
+        warmed = {mode: warm_up(server, partial(run, server, seconds=1), requests) for mode, server in servers.items()}
         for _ in range(args.rounds):
             for mode, server in servers.items():
                 runs[mode].append(run(server, seconds=args.seconds))
