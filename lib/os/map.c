@@ -54,15 +54,6 @@ int os_keep_from_children(void *addr, size_t len)
 	return madvise(addr, len, MADV_DONTFORK) ? os_fail_mapping() : 0;
 }
 
-int os_protect(void *addr, size_t len, enum os_access access, int key)
-{
-	static const int prots[] = {[OS_READ_ONLY] = PROT_READ, [OS_OPEN] = PROT_READ | PROT_WRITE};
-	int failed = key == OS_NO_KEY ? mprotect(addr, len, prots[access])
-	                              : pkey_mprotect(addr, len, prots[access], access == OS_CLOSED ? 0 : key);
-
-	return failed ? os_fail_mapping() : 0;
-}
-
 bool os_set_apart(void *addr, size_t len, bool apart)
 {
 	/* Any flag that the neighbours lack would do, and a memory file has no readahead for this one to affect. */

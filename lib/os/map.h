@@ -2,6 +2,8 @@
 /* Rights and advice for mapped ranges. */
 #pragma once
 
+#include <sys/mman.h>
+
 #include "os/keys.h"
 
 /* Set by os_map_init(). */
@@ -17,7 +19,7 @@ enum os_access {
 void os_map_init(void);
 
 /* The error for a call that changes mappings and has just failed. */
-int os_fail_mapping(void);
+__attribute__((cold)) int os_fail_mapping(void);
 
 /* Address space that nothing can touch. */
 MUST_USE int os_reserve(size_t len, char **out);
@@ -29,7 +31,14 @@ MUST_USE int os_keep_from_children(void *addr, size_t len);
  * With a key, an accessible range carries it and a closed range goes back to key 0, to merge with its neighbours.
  * -ENOMEM may leave part of the range changed.
  */
-MUST_USE int os_protect(void *addr, size_t len, enum os_access access, int key);
+static inline MUST_USE int os_protect(void *addr, size_t len, enum os_access access, int key)
+{
+	int prot = access == OS_OPEN ? PROT_READ | PROT_WRITE : access == OS_READ_ONLY ? PROT_READ : PROT_NONE;
+	int failed = key == OS_NO_KEY ? mprotect(addr, len, prot)
+	                              : pkey_mprotect(addr, len, prot, access == OS_CLOSED ? 0 : key);
+
+	return failed ? os_fail_mapping() : 0;
+}
 
 /* Keeps a range from merging with its neighbours, so that changing its rights splits nothing. Only speed is at stake.
  */

@@ -73,6 +73,8 @@ static void handle(int sig, siginfo_t *info, void *context)
 {
 	int saved = errno;
 
+	/* TSan, or a handler that chains to this one, may have blocked signals, and a jump would leave them so. */
+	pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
 	/* A signal that was sent, not caused, has no address. */
 	if (info->si_code > 0 && callback(info->si_addr, was_write(context)))
 		take_default_action(sig, info);

@@ -14,6 +14,21 @@
 /* After this many collapses fail, the machine is short of huge pages and the round ends. */
 #define FAILURES_MAX 8
 
+/* Generous figures for an open with no page mapped, and for each page; more than that is preemption. */
+#define OPEN_NS 2000
+#define PAGE_NS 100
+
+/* What a collapse costs. A warm tenant gets huge pages once it has lost as much by not having them. */
+#define COLLAPSE_US 2000
+
+void heat_pay(struct xpfo_tenant *tenant, uint64_t open_ns)
+{
+	uint64_t pages_ns = min(open_ns - min(open_ns, OPEN_NS), tenant_small_pages(tenant) * PAGE_NS);
+
+	/* The close costs the same again. */
+	tenant->paid_us = min(tenant->paid_us + 2 * pages_ns * SAMPLE_EVERY / NS_PER_US, UINT32_MAX);
+}
+
 static void rank(struct ranked *entry, unsigned epoch)
 {
 	struct xpfo_tenant *tenant = entry->tenant;
@@ -87,6 +102,7 @@ static void demote(struct sharing *sharing, struct ranked *entry)
 	entry->huge_free = 0;
 	if (tenant_lock_all(entry->tenant))
 		return;
+	entry->tenant->paid_us = 0;
 	huge_split_padded(entry->tenant);
 	hold_release(entry->tenant, SIZE_MAX, sharing->ring);
 	tenant_unlock_all(entry->tenant);
@@ -125,7 +141,7 @@ static bool make_room(struct sharing *sharing, size_t more, unsigned heat)
 	return !sharing->exhausted && displace(sharing, more, heat / 2, true);
 }
 
-/* A tenant is sized up when it has grown or got much hotter, and once an epoch in case it has touched more. */
+/* A tenant that has earned huge pages is sized up when it grows, and once an epoch in case it has touched more. */
 static bool begin_survey(struct xpfo_tenant *tenant, unsigned heat)
 {
 	unsigned epoch = heat_epoch();
@@ -133,12 +149,13 @@ static bool begin_survey(struct xpfo_tenant *tenant, unsigned heat)
 	if (tenant_lock(tenant))
 		return false;
 
-	bool due = tenant->unsurveyed || tenant->surveyed != epoch || heat / 2 >= tenant->surveyed_heat;
+	size_t blocks = round_up(tenant_small_pages(tenant), BLOCK_PAGES) / BLOCK_PAGES;
+	bool earned = heat >= HEAT_HOT || tenant->paid_us >= blocks * COLLAPSE_US;
+	bool due = earned && (tenant->unsurveyed || tenant->surveyed != epoch);
 
 	if (due) {
 		tenant->unsurveyed = false;
 		tenant->surveyed = epoch;
-		tenant->surveyed_heat = heat;
 	}
 	tenant_unlock(tenant);
 	return due;
@@ -156,7 +173,7 @@ static void promote(struct sharing *sharing, struct ranked *entry)
 	struct block block = {0};
 
 	while (!tenant_lock_all(tenant)) {
-		bool found = huge_next_block(tenant, entry->heat, &block);
+		bool found = huge_next_block(tenant, &block);
 		bool fits = found && (!block.padding || !excess(sharing, block.padding));
 		int err = fits ? huge_promote(tenant, &block, sharing->ring) : 0;
 
@@ -230,7 +247,7 @@ static int check_hot(struct xpfo_tenant *tenant, bool first_time)
 		return result;
 	if (!tenant->marked_hot)
 		result = fail(EINVAL, "the tenant is not marked hot");
-	else if (tenant->apart && !tenant->apart_stale && !huge_next_block(tenant, heat_rank(tenant, 0), &block))
+	else if (tenant->apart && !tenant->apart_stale && !huge_next_block(tenant, &block))
 		result = 0;
 	else if (!first_time && tenant->no_room)
 		result = fail(ENOSPC, "hot_bytes, hot_tenants or the pool's cap leaves no room for another hot tenant");

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Heat is a tenant's enters, halved about once a second. It alone decides who gets what is scarce: mappings of its
+ * Heat is a tenant's enters, halved about once a second. It ranks tenants for all that is scarce: mappings of their
  * own, huge pages and protection keys.
  */
 #pragma once
@@ -12,7 +12,8 @@
 /* From here on, mappings of its own repay the call that makes them. */
 #define HEAT_WARM 8U
 
-#define HEAT_HOT 128U
+/* From here on it gets huge pages whatever its switches cost, as they also spare it faults and TLB misses. */
+#define HEAT_HOT 1024U
 
 #define HEAT_MAX (1U << 20)
 
@@ -42,11 +43,23 @@ static inline void heat_touch(struct xpfo_tenant *tenant)
 	unsigned epoch = heat_epoch(), heat = min(heat_now(tenant, epoch) + 1, HEAT_MAX);
 
 	store_relaxed(&tenant->heat, (uint64_t)epoch << 32 | heat);
-	/* The keeper looks at once when a tenant becomes warm, and again when any of its blocks is worth a huge page.
-	 */
-	if (unlikely(heat == HEAT_WARM || heat == HEAT_HOT || (heat > HEAT_WARM && !load_relaxed(&tenant->watched))))
+	if (unlikely(heat == HEAT_WARM || heat == HEAT_HOT))
 		keeper_kick(tenant);
+	else if (unlikely(!load_relaxed(&tenant->watched)) &&
+	         (heat > HEAT_WARM || load_relaxed(&tenant->events.opens) == load_relaxed(&tenant->shed_at)))
+		keeper_watch(tenant);
 }
+
+/* Only the clock can tell how many of a tenant's pages are mapped, so one open in this many is timed. */
+#define SAMPLE_EVERY 8
+
+/* These two are called with the tenant's lock. */
+static inline bool heat_samples(const struct xpfo_tenant *tenant)
+{
+	return tenant_small_pages(tenant) >= MANY_PAGES && load_relaxed(&tenant->events.opens) % SAMPLE_EVERY == 1;
+}
+
+void heat_pay(struct xpfo_tenant *tenant, uint64_t open_ns);
 
 struct ranked {
 	struct xpfo_tenant *tenant;

@@ -65,6 +65,8 @@ int hold_pages(struct xpfo_tenant *tenant, struct piece piece)
 		piece_change(part, 0, PAGE_HELD);
 		tenant->cached += part.run.n;
 		tenant->unsurveyed = true;
+		if ((tenant->grown += part.run.n) >= MANY_PAGES)
+			keeper_watch(tenant);
 		note_reclaimable(tenant);
 	}
 	return 0;

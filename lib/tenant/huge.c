@@ -2,30 +2,22 @@
 /* Huge pages, a block at a time. */
 #include "tenant/huge.h"
 
-#include "tenant/heat.h"
 #include "tenant/hold.h"
-
-/* Below this, a block's pages add less to a switch than its system calls do. */
-#define WORTH_PAGES 32
-
-/* Heat times resident pages at which a collapse, about a millisecond, is repaid within a few seconds. */
-#define WORTH_PAGE_SWITCHES (HEAT_HOT * WORTH_PAGES)
 
 /* A huge page has one owner and one set of rights, and pinned pages cannot be moved into one. */
 #define NOT_COLLAPSIBLE (PAGE_HUGE | PAGE_AWAY | PAGE_PROTECTED | PAGE_REGISTERED | PAGE_IO)
 
-static bool size_up(struct block *block, unsigned heat)
+static bool size_up(struct block *block)
 {
 	struct area *area = block->area;
 	struct piece piece = area_piece(area, block->first, min(BLOCK_PAGES, area->reach - block->first));
-	size_t least = max(WORTH_PAGES, WORTH_PAGE_SWITCHES / heat);
 
 	if (*piece.flags & PAGE_HUGE)
 		return false;
 
 	size_t owned = piece_count(piece, PAGE_OWNED);
 
-	if (owned < least || piece_count(piece, NOT_COLLAPSIBLE))
+	if (owned < MANY_PAGES || piece_count(piece, NOT_COLLAPSIBLE))
 		return false;
 
 	size_t resident = min(owned, os_resident_in_block(run_view(piece.run)));
@@ -33,33 +25,33 @@ static bool size_up(struct block *block, unsigned heat)
 	block->pages = BLOCK_PAGES;
 	block->padding = BLOCK_PAGES - resident;
 	block->untouched = owned - resident;
-	return resident >= least;
+	return resident >= MANY_PAGES;
 }
 
 /* A large tenant's lock is hard to get, so full blocks are collapsed this many at a time. */
 #define BLOCKS_AT_ONCE 8
 
-static void join_full_blocks(struct block *block, unsigned heat)
+static void join_full_blocks(struct block *block)
 {
 	while (!block->padding && block->pages < BLOCKS_AT_ONCE * BLOCK_PAGES) {
 		struct block next = {.area = block->area, .first = block->first + block->pages};
 
-		if (next.first >= block->area->reach || !size_up(&next, heat) || next.padding)
+		if (next.first >= block->area->reach || !size_up(&next) || next.padding)
 			return;
 		block->pages += next.pages;
 	}
 }
 
-bool huge_next_block(struct xpfo_tenant *tenant, unsigned heat, struct block *block)
+bool huge_next_block(struct xpfo_tenant *tenant, struct block *block)
 {
 	/* A collapse would swap locked pages for unlocked ones. */
-	if (tenant->pages < WORTH_PAGES || tenant->flags & XPFO_TENANT_LOCK ||
+	if (tenant->pages < MANY_PAGES || tenant->flags & XPFO_TENANT_LOCK ||
 	    !pool_has(tenant->pool, XPFO_FEATURE_HUGE_PAGES))
 		return false;
 	for (block->area = block->area ? block->area : tenant->areas; block->area; block->area = block->area->next) {
 		for (; block->first < block->area->reach; block->first += BLOCK_PAGES) {
-			if (size_up(block, heat)) {
-				join_full_blocks(block, heat);
+			if (size_up(block)) {
+				join_full_blocks(block);
 				return true;
 			}
 		}

@@ -16,8 +16,8 @@ struct block {
 	size_t untouched; /* those of them that are handed out */
 };
 
-/* Moves *block on to the first, from where it is, that a tenant of this heat should have huge. */
-bool huge_next_block(struct xpfo_tenant *tenant, unsigned heat, struct block *block);
+/* Moves *block on to the first, from where it is, that is worth a huge page. */
+bool huge_next_block(struct xpfo_tenant *tenant, struct block *block);
 
 /* Needs upkeep too, as it drops the lock during the collapse. Returns 0, -errno or OVER_POOL_CAP. */
 int huge_promote(struct xpfo_tenant *tenant, const struct block *block, struct os_ring *ring);

@@ -6,6 +6,7 @@
 
 #include "tenant/heat.h"
 #include "tenant/hold.h"
+#include "tenant/view.h"
 
 /* A cached page is returned after one or two ticks unused. */
 #define TICK_NS (250 * NS_PER_MS)
@@ -51,8 +52,10 @@ static void tend(struct xpfo_tenant *tenant, struct os_ring *ring)
 	if (tenant_lock_all(tenant))
 		return;
 	hold_age(tenant, ring);
+	view_shed(tenant, idle);
 	/* Under the tenant's lock, so that a free cannot slip in between and count on being watched. */
 	if (idle && !tenant->unswept && !tenant->apart && !tenant->huge_free && !heat_rank(tenant, heat_epoch())) {
+		tenant->paid_us = 0;
 		pthread_mutex_lock(&tenant->pool->lock);
 		list_remove(&tenant->watch_link);
 		tenant->watched = false;

@@ -16,6 +16,7 @@
 #include "util/sized.h"
 
 #define DEFAULT_CAP (1024 * MIB)
+#define FIRST_SHED 64
 #define NODE_FLAGS (XPFO_TENANT_ON_NODE | XPFO_TENANT_LOCAL_NODE)
 
 static int read_opts(struct xpfo_tenant_opts *opts, const struct xpfo_tenant_opts *given)
@@ -67,6 +68,7 @@ int xpfo_tenant_create(struct xpfo_pool *pool, const struct xpfo_tenant_opts *gi
 		.pass = gate_first_pass(),
 		.pool = pool,
 		.user = opts.user,
+		.shed_at = FIRST_SHED,
 		.refs = 1,
 		.generation = os_generation,
 		.flags = opts.flags,

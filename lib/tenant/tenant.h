@@ -31,7 +31,8 @@ struct xpfo_tenant {
 	_Atomic(struct tenant_heap *) heap;
 	_Atomic(struct window *) windows;
 	_Atomic(void *) user;
-	atomic_uint refs; /* one until it is destroyed, and one per xpfo_tenant_ref() */
+	_Atomic uint64_t shed_at; /* the count of opens at which its view is next shed */
+	atomic_uint refs;         /* one until it is destroyed, and one per xpfo_tenant_ref() */
 	unsigned generation;
 	unsigned flags;
 	int node;
@@ -57,16 +58,17 @@ struct xpfo_tenant {
 	size_t huge_free;         /* cached in huge blocks */
 	size_t huge_untouched;    /* handed out, but resident only because their block became huge */
 	size_t soft_protected;    /* write-protected with mprotect */
+	size_t grown;             /* newly held since its view was last shed */
 	unsigned entered;         /* threads that keep the view open; unused with keys */
 	unsigned spares;          /* reserved for closing the view */
 	unsigned open_windows;
 	unsigned surveyed; /* the epoch in which its blocks were last sized up for huge pages */
-	unsigned surveyed_heat;
-	bool apart;       /* it has mappings of its own */
-	bool apart_stale; /* and gifts that have not */
-	bool unsurveyed;  /* it has grown since then */
-	bool reclaimable; /* it is on the list, or being reclaimed from */
-	bool unswept;     /* it has freed pages that the keeper has not dealt with */
+	unsigned paid_us;  /* what its small pages have added to its switches while it was warm */
+	bool apart;        /* it has mappings of its own */
+	bool apart_stale;  /* and gifts that have not */
+	bool unsurveyed;   /* it has grown since then */
+	bool reclaimable;  /* it is on the list, or being reclaimed from */
+	bool unswept;      /* it has freed pages that the keeper has not dealt with */
 
 	/* The keeper's own: what it saw at its last visit. */
 	unsigned seen_enters;
@@ -76,6 +78,14 @@ struct xpfo_tenant {
 	struct list link, watch_link, reclaim_link; /* in pool->tenants, keeper->watched and pool->reclaimable */
 	char name[];
 };
+
+/* Fewer small pages than this add less to a switch than its system calls cost. */
+#define MANY_PAGES 32
+
+static inline size_t tenant_small_pages(const struct xpfo_tenant *tenant)
+{
+	return tenant->pages + tenant->cached - tenant->huge;
+}
 
 static inline int fail_inherited(void)
 {

@@ -11,6 +11,10 @@
 #include "os/thread.h"
 #include "tenant/gate.h"
 
+/* In switches. A refault costs about as much as ten of them. */
+#define SHED_GAP_MIN 64
+#define SHED_GAP_MAX 16384
+
 static bool is_open(const struct xpfo_tenant *tenant)
 {
 	return load_relaxed(&tenant->open);
@@ -86,7 +90,7 @@ static void close_piece(struct xpfo_tenant *tenant, struct piece piece)
 	}
 }
 
-static void close_view(struct xpfo_tenant *tenant)
+void view_close(struct xpfo_tenant *tenant)
 {
 	store_relaxed(&tenant->open, false);
 	for (struct area *area = tenant->areas; area; area = area->next)
@@ -98,8 +102,9 @@ static void close_view(struct xpfo_tenant *tenant)
 	tenant->spares = 0;
 }
 
-static int open_view(struct xpfo_tenant *tenant)
+int view_open(struct xpfo_tenant *tenant)
 {
+	uint64_t start = heat_samples(tenant) ? os_now() : 0;
 	int err = 0;
 
 	for (struct area *area = tenant->areas; area && !err; area = area->next)
@@ -107,20 +112,15 @@ static int open_view(struct xpfo_tenant *tenant)
 	for (size_t i = 0; i < tenant->gifts.count && !err; i++)
 		err = open_piece(tenant, piece_of_gift(tenant->gifts.at[i]));
 	if (unlikely(err)) {
-		close_view(tenant);
+		view_close(tenant);
 		return err;
 	}
-	store_relaxed(&tenant->events.opens, load_relaxed(&tenant->events.opens) + 1);
-	/* Pairs with the acquire in view_enter(): a thread that skips the lock must find the mappings changed. */
-	store_release(&tenant->open, true);
+	if (start)
+		heat_pay(tenant, os_now() - start);
 	return 0;
 }
 
-/*
- * A thread that switches in a loop holds the lock nearly all the time, and a mutex is not fair. Without this the keeper
- * would never get to give a large tenant its huge pages.
- */
-static void let_others_lock(const struct xpfo_tenant *tenant)
+void view_let_others_lock(const struct xpfo_tenant *tenant)
 {
 	uint64_t until = os_deadline(200 * NS_PER_US);
 
@@ -128,39 +128,11 @@ static void let_others_lock(const struct xpfo_tenant *tenant)
 		os_relax(&turns);
 }
 
-int view_enter(struct xpfo_tenant *tenant)
-{
-	bool keyed = tenant->key != OS_NO_KEY;
-
-	if (keyed && likely(load_acquire(&tenant->open)))
-		return 0;
-	if (unlikely(load_relaxed(&tenant->knocking)))
-		let_others_lock(tenant);
-	pthread_mutex_lock(&tenant->lock);
-
-	int err = is_open(tenant) ? 0 : open_view(tenant);
-
-	tenant->entered += !err && !keyed;
-	tenant_unlock(tenant);
-	return err;
-}
-
-void view_leave(struct xpfo_tenant *tenant)
-{
-	/* No thread outside has rights to the key, so the view is as good as closed. */
-	if (tenant->key != OS_NO_KEY)
-		return;
-	pthread_mutex_lock(&tenant->lock);
-	if (!--tenant->entered)
-		close_view(tenant);
-	tenant_unlock(tenant);
-}
-
 void view_evict(struct xpfo_tenant *tenant)
 {
 	pthread_mutex_lock(&tenant->lock);
 	if (is_open(tenant))
-		close_view(tenant);
+		view_close(tenant);
 	tenant_unlock(tenant);
 }
 
@@ -216,4 +188,23 @@ void view_set_apart(struct xpfo_tenant *tenant, bool apart)
 	/* Half done counts as apart, so that it is finished or undone later. */
 	tenant->apart = apart || !complete;
 	tenant->apart_stale = !complete;
+}
+
+void view_shed(struct xpfo_tenant *tenant, bool idle)
+{
+	uint64_t opens = load_relaxed(&tenant->events.opens), due = load_relaxed(&tenant->shed_at);
+	struct piece part;
+
+	if (is_open(tenant) ||
+	    !((idle && tenant->grown >= MANY_PAGES) || (opens >= due && tenant_small_pages(tenant) >= MANY_PAGES)))
+		return;
+	tenant->grown = 0;
+	store_relaxed(&tenant->shed_at, opens + min(3 * opens + SHED_GAP_MIN, SHED_GAP_MAX));
+	for (struct area *area = tenant->areas; area; area = area->next) {
+		/* A huge page would come back as small ones. */
+		for (struct piece rest = area_piece(area, 0, area->reach);
+		     piece_next(&rest, PAGE_HUGE | PAGE_AWAY, &part);)
+			if (!(*part.flags & (PAGE_HUGE | PAGE_AWAY)) && part.run.n >= MANY_PAGES)
+				os_unmap_pages(run_view(part.run), run_len(part.run));
+	}
 }
