@@ -41,6 +41,7 @@ TEST_F(Fault, ReportNamesTheAccessAndBothTenants)
 TEST_F(Fault, ReportSaysWhyTheMemoryWasClosed)
 {
 	EXPECT_REPORT(load(hers), "in no tenant.*alice.*has not entered");
+	EXPECT_REPORT((must(xpfo_enter(alice)), load(hers + 20 * MiB)), "alice.*not allocated");
 	must(xpfo_write_protect(alice, hers, page));
 	take(bob, his, page);
 	EXPECT_REPORT((must(xpfo_enter(alice)), store(hers)), "write.*alice.*write-protected");
@@ -93,6 +94,23 @@ TEST_F(Fault, OtherFaultsReachTheProgramsHandler)
 	EXPECT_FAULT((must(xpfo_fault_handler_install()), load(foreign)), "^$");
 	EXPECT_FAULT((must(xpfo_fault_handler_install()), raise(SIGSEGV)), "^$");
 	munmap(foreign, page);
+}
+
+TEST_F(Fault, ProgramsChoiceToIgnoreOrHandleOnceIsKept)
+{
+	const auto raise_twice = [](void (*handler)(int), int flags) {
+		struct sigaction action = {};
+		action.sa_handler = handler;
+		action.sa_flags = flags;
+		sigaction(SIGBUS, &action, nullptr);
+		must(xpfo_fault_handler_install());
+		raise(SIGBUS);
+		fputs("survived", stderr);
+		raise(SIGBUS);
+		_exit(0);
+	};
+	EXPECT_EXIT(raise_twice(SIG_IGN, 0), testing::ExitedWithCode(0), "^survived$");
+	EXPECT_FAULT(raise_twice([](int) {}, static_cast<int>(SA_RESETHAND)), "^survived$");
 }
 
 using Guarded = Fault;

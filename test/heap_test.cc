@@ -147,6 +147,19 @@ TEST_F(Heap, ReallocKeepsContents)
 	}
 }
 
+TEST_F(Heap, GrowingBlockNeverRunsIntoItsNeighbour)
+{
+	void *block = memset(xpfo_malloc(MiB / 4), 'g', MiB / 4);
+	void *gap = xpfo_malloc(MiB / 4);
+	void *neighbour = memset(xpfo_malloc(MiB / 4), 'n', MiB / 4);
+	xpfo_free(gap);
+	for (size_t size = MiB / 4; size < MiB; size += MiB / 8) {
+		ASSERT_TRUE(all_bytes_are(block = xpfo_realloc(block, size + MiB / 8), size, 'g'));
+		memset(block, 'g', size + MiB / 8);
+	}
+	EXPECT_TRUE(all_bytes_are(neighbour, MiB / 4, 'n'));
+}
+
 TEST_F(Heap, ReallocAtTheCapKeepsTheBlockAndStillShrinks)
 {
 	void *block = memset(xpfo_malloc(MiB), 's', MiB);

@@ -150,6 +150,35 @@ TEST_F(HugePages, BudgetIsKeptAndMovesToTheHotterTenant)
 	EXPECT_TRUE(holds(hers, MiB / 2, 'a') && holds(his, MiB / 2, 'b'));
 }
 
+TEST_F(HugePages, FollowTheLoadWithNoHint)
+{
+	SKIP_UNLESS(opts.policy == XPFO_POLICY_BATCHED, "this takes two seconds, and no policy has a say in it");
+	opts.hot_bytes = huge_page;
+	rebuild();
+	for (xpfo_tenant *busy : {alice, bob}) {
+		char *pages = fill(alloc_pages(busy, MiB / 4), MiB / 4, 's');
+		ASSERT_TRUE(eventually([&] {
+			for (int request = 0; request < (busy == bob ? 50 : 1); request++)
+				fill(pages, 1, 's');
+			return stats_of(busy).huge_bytes > 0;
+		}));
+	}
+	EXPECT_EQ(stats_of(alice).huge_bytes, 0U);
+}
+
+TEST_F(HugePages, WaitTimesOutWhileTheKernelHasNone)
+{
+	IN_OWN_PROCESS();
+	opts.disabled_features |= 1U << XPFO_FEATURE_IO_URING;
+	rebuild();
+	char *pages = fill(alloc_pages(alice, MiB), MiB, 's');
+	deny_syscalls({"madvise"}, EAGAIN);
+	must(xpfo_tenant_set_hot(alice, true));
+	EXPECT_EQ(xpfo_tenant_wait_hot(alice, 20 * millisecond), -ETIMEDOUT);
+	EXPECT_TRUE(holds(pages, MiB, 's'));
+	EXPECT_EQ(pool_memory(), MiB);
+}
+
 TEST_F(HugePages, NeverPassThePoolsCap)
 {
 	opts.max_bytes = MiB;

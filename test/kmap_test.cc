@@ -185,6 +185,7 @@ TEST_F(Kmap, RacingThreadsNeverCloseEachOthersWindow)
 
 TEST_F(Kmap, RefusesMoreWindowsThanItsLimit)
 {
+	SKIP_UNLESS(!under_tsan, "this takes seconds under TSan, and has no race to find");
 	constexpr size_t span = 92; // pages that have more than XPFO_KMAP_MAX distinct ranges
 	char *many = alloc_pages(alice, span * page);
 	Actor().run([&] {

@@ -74,6 +74,13 @@ foreach suite : suites
   endforeach
 endforeach
 
+foreach lane, settings : {
+  'closed_only': {'XPFO_TEST_ISOLATION': 'closed_only'},
+  'large_pages': {'XPFO_TEST_PAGE_SIZE': '65536'},
+}
+  test('core.' + lane, suites[0], args: '--gtest_brief=1', env: settings, suite: [lane, 'nosan'], timeout: 300)
+endforeach
+
 subdir('fuzz')
 subdir('inject')
 subdir('torture')

@@ -51,6 +51,7 @@ TEST_F(Options, BadTenantOptionIsNamed)
 	const std::pair<const char *, void (*)(xpfo_tenant_opts &)> cases[] = {
 		{"size", [](xpfo_tenant_opts &bad) { bad.size = 1; }},
 		{"name", [](xpfo_tenant_opts &bad) { bad.name = too_long.c_str(); }},
+		{"node", [](xpfo_tenant_opts &bad) { bad.node = 1; }},
 		{"flags", [](xpfo_tenant_opts &bad) { bad.flags = 1U << 31; }},
 		{"flags", [](xpfo_tenant_opts &bad) { bad.flags = XPFO_TENANT_ON_NODE | XPFO_TENANT_LOCAL_NODE; }},
 	};
@@ -312,12 +313,23 @@ TEST_F(Caps, PoolsCapCoversTenantsAndHostAndReclaimsCaches)
 	EXPECT_EQ(xpfo_pages_alloc(bob, page, &out), -ENOMEM);
 	EXPECT_THAT(xpfo_last_error(), HasSubstr("pool"));
 	EXPECT_EQ(xpfo_host_alloc(pool, page, &out), -ENOMEM);
-	EXPECT_EQ(stats_of(bob).cap_hits, 1U);
-	EXPECT_EQ(stats_of(pool).cap_hits, 2U);
+	EXPECT_EQ(xpfo_pages_alloc(bob, 9 * page, &out), -ENOMEM);
+	EXPECT_EQ(stats_of(bob).cap_hits, 2U);
+	EXPECT_EQ(stats_of(pool).cap_hits, 3U);
 	EXPECT_EQ(take(bob, give(bob, host, page), page), host) << "moving a page needs no room";
 
 	must(xpfo_pages_free(alice, pages, 6 * page));
 	fill(alloc_pages(bob, 6 * page), 6 * page, 'b');
 	EXPECT_EQ(stats_of(pool).bytes, 8 * page);
+	EXPECT_EQ(pool_memory(), 8 * page);
+}
+
+TEST_F(Caps, FreePagesThatDoNotSuitNeverTakeMemoryPastTheCap)
+{
+	must(xpfo_tenant_set_cap(alice, 8 * page));
+	char *pages = fill(alloc_pages(alice, 8 * page), 8 * page, 's');
+	for (size_t i = 0; i < 8; i += 2)
+		must(xpfo_pages_free(alice, pages + i * page, page));
+	fill(alloc_pages(alice, 4 * page), 4 * page, 's');
 	EXPECT_EQ(pool_memory(), 8 * page);
 }

@@ -3,9 +3,9 @@
 #include "scene.h"
 
 #include <dlfcn.h>
-#include <filesystem>
 #include <fstream>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 class Process : public Scene
@@ -120,6 +120,33 @@ TEST_F(Process, WorksUnprivilegedUnderDockersProfile)
 		EXPECT_EQ(xpfo_pool_feature(pool, feature, &why), -EOPNOTSUPP) << xpfo_feature_name(feature);
 		EXPECT_NE(why, nullptr);
 	}
+}
+
+TEST_F(Process, WorksWithHugePagesTurnedOff)
+{
+	IN_OWN_PROCESS();
+	ASSERT_EQ(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);
+	rebuild();
+	EXPECT_EQ(xpfo_pool_feature(pool, XPFO_FEATURE_HUGE_PAGES, nullptr), -EOPNOTSUPP);
+	exercise();
+}
+
+TEST_F(Process, WithNoThreadToSpareNothingIsLeftForLater)
+{
+	SKIP_UNLESS(!under_sanitizer, "sanitizers need threads of their own");
+	IN_OWN_PROCESS();
+	destroy_pool();
+	deny_syscalls({"clone", "clone3"}, EAGAIN);
+	const int created = xpfo_pool_create(&opts, &pool);
+	if (created == -EAGAIN && exposure() == XPFO_EXPOSURE_DEADLINE)
+		return; // it could not have kept its deadline
+	rebuild();
+	EXPECT_EQ(xpfo_tenant_set_hot(alice, true), -EAGAIN);
+	EXPECT_THAT(xpfo_last_error(), HasSubstr("RLIMIT_NPROC"));
+	must(xpfo_pages_free(alice, fill(alloc_pages(alice, MiB), MiB, 's'), MiB));
+	EXPECT_EQ(pool_memory(), 0U);
+	char *host = host_address(give(alice, host_pages(page, 'h'), page));
+	EXPECT_TRUE(exposure() == XPFO_EXPOSURE_UNBOUNDED || access_to(host) == Access::none);
 }
 
 TEST_F(Process, WorksWithLargerPages)
@@ -239,10 +266,18 @@ private:
 	char *base;
 };
 
-TEST_F(Process, OutOfMappingsFailsClosed)
+class OutOfMappings : public Process
 {
-	SKIP_UNLESS(!under_sanitizer, "sanitizers die when mmap fails");
-	SKIP_UNLESS(NoMappingsLeft::limit() <= 2'000'000, "vm.max_map_count is too high to reach");
+	void SetUp() override
+	{
+		SKIP_UNLESS(!under_sanitizer, "sanitizers die when mmap fails");
+		SKIP_UNLESS(NoMappingsLeft::limit() <= 2'000'000, "vm.max_map_count is too high to reach");
+		rebuild();
+	}
+};
+
+TEST_F(OutOfMappings, CallsFailAndClosingWorks)
+{
 	IN_OWN_PROCESS();
 	char *hers = fill(alloc_pages(alice, 8 * page), 8 * page, 'a');
 	char *his = fill(alloc_pages(bob, 8 * page), 8 * page, 'b');
@@ -281,4 +316,26 @@ TEST_F(Process, OutOfMappingsFailsClosed)
 	EXPECT_EQ(stats_of(alice).bytes, 9 * page);
 	EXPECT_TRUE(holds(hers, 8 * page, 'a') && all_bytes_are(host, 5 * page, 'h'));
 	exercise();
+}
+
+// Two open tenants with adjacent pages share one mapping, which closing either has to split.
+TEST_F(OutOfMappings, InterleavedTenantsStillClose)
+{
+	IN_OWN_PROCESS();
+	opts.isolation = XPFO_ISOLATE_CLOSED_ONLY;
+	opts.hot_tenants = 1;
+	rebuild();
+	char *gifts[16];
+	char *host = alloc_host(pool, std::size(gifts) * page);
+	Actor other;
+	must(other.enter(bob));
+	must(xpfo_enter(alice));
+	for (size_t i = 0; i < std::size(gifts); i++)
+		gifts[i] = give(i % 2 ? bob : alice, host + i * page, page);
+	must(xpfo_sync(pool));
+
+	const NoMappingsLeft exhausted;
+	xpfo_leave();
+	for (size_t i = 0; i < std::size(gifts); i++)
+		EXPECT_EQ(access_to(gifts[i]), i % 2 ? Access::read_write : Access::none);
 }

@@ -62,7 +62,6 @@ class Lock : public Scene
 protected:
 	void SetUp() override
 	{
-		SKIP_UNLESS(!under_sanitizer, "sanitizers turn mlock into nothing");
 		rebuild();
 		keeper = make_tenant("keeper", 0, XPFO_TENANT_LOCK);
 	}
