@@ -373,8 +373,12 @@ XPFO_API int xpfo_tenant_free(struct xpfo_tenant *tenant, void *ptr);
 /* == Pages == */
 
 /*
- * Hands the tenant len bytes of zeroed pages, outside its heap. This call and those after it work from inside any
- * tenant or none. Except for the copies they take one or more whole, aligned pages, else -EINVAL.
+ * These calls work from inside any tenant or none. Except for the copies they take one or more whole, aligned pages,
+ * else -EINVAL.
+ */
+
+/*
+ * Hands the tenant len bytes of zeroed pages, outside its heap.
  *
  * Returns 0, or -ENOMEM at a cap or a limit of the process.
  */

@@ -16,8 +16,11 @@ static size_t limit_of(int resource)
 {
 	struct rlimit limit;
 
+	for (unsigned tries = 0; tries < OS_TRIES; tries++)
+		if (!getrlimit(resource, &limit))
+			return limit.rlim_cur;
 	/* Not knowing a limit must not end in its signal. */
-	return getrlimit(resource, &limit) ? 0 : limit.rlim_cur;
+	return 0;
 }
 
 /* Going past the limit would raise SIGXFSZ. */
@@ -149,10 +152,18 @@ int os_file_write(const struct os_file *file, size_t offset, const void *src, si
 int os_file_write_zeros(const struct os_file *file, size_t offset, size_t len)
 {
 	static char zeros[64 * KIB];
-	int err = 0;
+	int err = check_file_limit(offset + len);
 
-	for (size_t done = 0; done < len && !err; done += sizeof(zeros))
-		err = os_file_write(file, offset + done, zeros, min(len - done, sizeof(zeros)));
+	if (err)
+		return err;
+	/* Stopping halfway would leave a live block half zeroed. */
+	for (size_t done = 0, tries = 0; done < len && tries < OS_TRIES;) {
+		size_t step = min(len - done, sizeof(zeros));
+
+		err = transfer(SYS_pwrite64, file, offset + done, zeros, step);
+		done += err ? 0 : step;
+		tries = err ? tries + 1 : 0;
+	}
 	return err;
 }
 

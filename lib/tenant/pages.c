@@ -201,6 +201,8 @@ int pages_wipe(struct xpfo_tenant *tenant, void *addr, size_t len)
 {
 	struct piece piece;
 
+	if (!len)
+		return 0;
 	if (self.tenant == tenant && len < PUNCH_TO_ZERO_PAGES * PAGE_BYTES) {
 		explicit_bzero(addr, len);
 		return 0;
