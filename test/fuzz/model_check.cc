@@ -133,13 +133,13 @@ void Model::check(bool everything)
 {
 	CHECK(xpfo_current() == (inside ? inside->handle : nullptr), "after %s", call_text);
 	const auto is_near = [](const char *a, const char *b) { return size_t(std::abs(a - b)) < near_places * page; };
+	const char *end = touched ? touched + touched_len : nullptr;
 	for (const auto *places : {&pages, &blocks}) {
 		const size_t stride = everything ? 1 : places->size() / other_places + 1;
 		size_t index = checks, near = 0;
 		for (const auto &[addr, place] : *places)
 			if (index++ % stride == 0 ||
-			    ((is_near(place.host, touched) || is_near(place.host, touched + touched_len)) &&
-			     near++ < 4 * near_places))
+			    ((is_near(place.host, touched) || is_near(place.host, end)) && near++ < 4 * near_places))
 				check_place(place);
 	}
 	for (const Place &ghost : ghosts)

@@ -18,14 +18,27 @@ intercept_dep = declare_dependency(
   dependencies: insides_dep,
 )
 
-inject = executable('inject', 'main.cc', 'operations.cc', 'trial.cc',
+# A program adds the list of operations.
+runner_dep = declare_dependency(
+  link_whole: static_library('runner', 'main.cc', 'trial.cc',
+    dependencies: insides_dep.partial_dependency(includes: true), override_options: one_unit),
   link_with: model_lib,
   dependencies: intercept_dep,
-  override_options: one_unit,
 )
+
+inject = executable('inject', 'operations.cc', dependencies: runner_dep, override_options: one_unit)
 
 foreach policy : policies
   test('inject.' + policy, inject, args: policy, suite: policy, timeout: 300)
 endforeach
 test('inject.vm.keys', inject, args: ['strict', 'keys'], suite: 'vm-only', timeout: 60)
 test('inject.all_wrapped', find_program('all-wrapped'), args: [xpfo_objects, wrapped], suite: 'nosan')
+
+# jemalloc replaces malloc, so it gets a program of its own, and none under a sanitizer.
+if is_variable('xpfo_jemalloc_dep') and get_option('b_sanitize') == 'none'
+  inject_jemalloc = executable('inject-jemalloc', 'jemalloc_operations.cc', '../../lib/adapters/jemalloc.c',
+    dependencies: [runner_dep, jemalloc], override_options: ['optimization=0'])
+  foreach policy : ['batched', 'strict']
+    test('inject.jemalloc.' + policy, inject_jemalloc, args: policy, suite: policy, timeout: 300)
+  endforeach
+endif

@@ -10,10 +10,6 @@
 #include <xpfo/hooks.h>
 #include <xpfo/io.h>
 
-// A step of the model, and any other call, with the fault armed.
-#define TRY(step) t.attempt([&] { return t.model.step; })
-#define TRY_CALL(call) t.attempt_call(#call, [&] { return call; })
-
 namespace
 {
 

@@ -62,6 +62,10 @@ private:
 	std::atomic<unsigned> calls = 0;
 };
 
+// A step of the model, and any other call, with the fault armed. The trial is t.
+#define TRY(step) t.attempt([&] { return t.model.step; })
+#define TRY_CALL(call) t.attempt_call(#call, [&] { return call; })
+
 enum class Scope {
 	caller,     // the calling thread's calls fail
 	background, // so do those of the library's threads
