@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 // Holds the model against what the kernel lets this thread read and write.
+#include "audit.h"
 #include "model.h"
 #include "support/probe.h"
 
@@ -145,5 +146,9 @@ void Model::check(bool everything)
 	for (const Place &ghost : ghosts)
 		check_ghost(ghost);
 	check_counts();
+	// An audit visits every page, and what it finds does not heal.
+	for (const Tenant &tenant : tenants)
+		if (tenant.alive && (everything || checks % 16 == 15))
+			audit(tenant.handle);
 	checks++;
 }

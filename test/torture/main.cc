@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 // Runs threads against one pool, with random delays at the library's system calls.
+#include "fuzz/audit.h"
 #include "inject/intercept.h"
 #include "sabotage.h"
 #include "torture.h"
@@ -126,8 +127,10 @@ int main(int argc, char **argv)
 	for (std::thread &thread : threads)
 		thread.join();
 
-	for (xpfo_tenant *tenant : stage.tenants)
+	for (xpfo_tenant *tenant : stage.tenants) {
+		audit(tenant);
 		CHECK(xpfo_tenant_destroy(tenant) == 0, "%s", xpfo_last_error());
+	}
 	xpfo_pool_stats stats = {};
 	stats.size = sizeof(stats);
 	CHECK(xpfo_pool_get_stats(stage.pool, &stats) == 0 && stats.bytes == 0, "%zu bytes have no owner", stats.bytes);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 // What each thread does. Any tenant may be retired or destroyed by another thread at any moment.
+#include "fuzz/audit.h"
 #include "support/probe.h"
 #include "support/process.h"
 #include "torture.h"
@@ -148,6 +149,7 @@ void Worker::use_heap()
 		if (block != blocks[0].first)
 			xpfo_free(block);
 	}
+	audit(tenant);
 	xpfo_leave();
 	lives(xpfo_tenant_free(tenant, blocks[0].first));
 }
