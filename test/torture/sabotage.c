@@ -5,9 +5,8 @@
 #include <string.h>
 
 #include "flush/flush.h"
-#include "os/spare.h"
+#include "os/map.h"
 #include "os/thread.h"
-#include "tenant/view.h"
 
 static const char *missing = "";
 
@@ -27,7 +26,7 @@ static bool has(const char *safeguard)
 }
 
 __typeof__(flush_revoke) __real_flush_revoke, __wrap_flush_revoke;
-__typeof__(view_leave) __real_view_leave, __wrap_view_leave;
+__typeof__(os_protect) __real_os_protect, __wrap_os_protect;
 __typeof__(os_file_punch) __real_os_file_punch, __wrap_os_file_punch;
 __typeof__(os_barrier) __real_os_barrier, __wrap_os_barrier;
 
@@ -36,10 +35,11 @@ int __wrap_flush_revoke(struct flush *flush, struct frame_run run)
 	return has("revocation") ? __real_flush_revoke(flush, run) : 0;
 }
 
-void __wrap_view_leave(struct xpfo_tenant *tenant)
+int __wrap_os_protect(void *addr, size_t len, enum os_access access, int key)
 {
-	if (has("close"))
-		__real_view_leave(tenant);
+	bool skipped = !has("close") && access == OS_CLOSED && xpfo_owner(addr);
+
+	return skipped ? 0 : __real_os_protect(addr, len, access, key);
 }
 
 void __wrap_os_file_punch(const struct os_file *file, size_t offset, size_t len)
