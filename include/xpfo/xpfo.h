@@ -270,7 +270,8 @@ XPFO_API XPFO_MUST_USE int xpfo_tenant_get_stats(struct xpfo_tenant *tenant, str
 
 /*
  * Returns the tenant's free pages to the system now. Otherwise a background thread returns all but 64 KiB of them, once
- * they have gone unused for about half a second. A hot tenant returns only whole huge pages. Returns 0.
+ * they have gone unused for about half a second. A hot tenant returns only whole huge pages, and another thread that is
+ * inside keeps the slabs that it is using until it leaves. Returns 0.
  */
 XPFO_API int xpfo_tenant_trim(struct xpfo_tenant *tenant);
 

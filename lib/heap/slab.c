@@ -147,13 +147,16 @@ static void collect_if_any(struct cache *cache)
 
 complaint slab_free(struct cache *cache, struct span *slab, size_t index)
 {
+	complaint why = NULL;
+
 	if (adopt_if_full(cache, slab) != cache)
-		return free_remotely(cache, slab, index);
-	if (!slab_is_live(slab, index))
-		return DOUBLE_FREE;
-	slab_put(cache, slab, index);
+		why = free_remotely(cache, slab, index);
+	else if (slab_is_live(slab, index))
+		slab_put(cache, slab, index);
+	else
+		why = DOUBLE_FREE;
 	collect_if_any(cache);
-	return NULL;
+	return why;
 }
 
 /* The fewest pages, from least on, that blocks of this size fill to within a thirty-second. */
