@@ -226,6 +226,12 @@ class Compare(CommandTest):
             b[seed]["ns"] = [1.6 * ns for ns in b[seed]["ns"]]
             self.assertIn("\n1 slower", self.compare(a, b, "--threshold=20", status=BAD))
 
+    def test_one_case_in_many_needs_stronger_evidence(self):
+        before, after = [case("strict", [900, 1000, 1100])], [case("strict", [1600, 1800, 2000])]
+        steady = [case(f"p{i}", around(1000)) for i in range(100)]
+        self.compare(before, after, status=BAD)
+        self.assertIn("1 unsure", self.compare(before + steady, after + steady, status=GOOD))
+
     def test_a_bad_baseline_stops_a_bisection_and_a_bad_candidate_is_skipped(self):
         good = self.save("good.json", results(case("strict", around(1000))))
         self.bench("compare", "absent.json", good, status=STOP)

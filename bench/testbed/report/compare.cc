@@ -11,6 +11,8 @@ namespace bench
 namespace
 {
 
+constexpr double alpha = 0.05;
+
 struct Pair {
 	std::string name;
 	const Result &a, &b;
@@ -47,13 +49,17 @@ Section differences(const Run &a, const Run &b)
 	return section;
 }
 
-const char *verdict_on(const Estimate &ratio, double limit)
+// Among hundreds of cases some would always seem to have changed, so a change must pass Bonferroni's wider interval.
+const char *verdict_on(const Pair &pair, size_t cases, double limit)
 {
-	if (ratio.low > limit)
+	if (!pair.b.measured())
+		return "FAILED";
+	const Estimate wide = unpaired_ratio(pair.b.ns, pair.a.ns, alpha / double(cases));
+	if (wide.low > limit)
 		return "SLOWER";
-	if (ratio.high < 1 / limit)
+	if (wide.high < 1 / limit)
 		return "faster";
-	return ratio.high <= limit ? "no slower" : "unsure";
+	return unpaired_ratio(pair.b.ns, pair.a.ns, alpha).high <= limit ? "no slower" : "unsure";
 }
 
 } // namespace
@@ -61,26 +67,25 @@ const char *verdict_on(const Estimate &ratio, double limit)
 Exit compare(const Run &a, const Run &b, unsigned threshold_percent)
 {
 	const std::vector<Pair> pairs = pair_up(a, b);
-	// Bonferroni's correction: among hundreds of cases, some would otherwise always seem slower.
-	const double alpha = 0.05 / double(std::max<size_t>(pairs.size(), 1));
 	Section times = {
 		.title = "Time per operation",
 		.note = fmt::format(
-			"The intervals hold together with 95% confidence. A case is slower if all of its interval is more than {}% slower.",
+			"A case is slower if it takes more than {}% longer, with 95% confidence for all cases together.",
 			threshold_percent),
 		.alignment = "lrrrrrrl",
-		.headings = {"", "A", "B", "B / A", "Interval", "Shootdowns, A", "B", ""},
+		.headings = {"", "A", "B", "B / A", "95% interval", "Shootdowns, A", "B", ""},
 	};
 	Section exposures = {.title = "Exposure, p99", .alignment = "lrr", .headings = {"", "A", "B"}};
 	std::map<std::string, unsigned> count;
-	for (const auto &[name, before, after] : pairs) {
+	for (const Pair &pair : pairs) {
+		const auto &[name, before, after] = pair;
 		if (before.horizon_ns > 0 && after.measured()) {
 			exposures.rows.push_back(
 				{name, show_exposure(before, before.p99_ns), show_exposure(after, after.p99_ns)});
 			continue;
 		}
 		const Estimate ratio = unpaired_ratio(after.ns, before.ns, alpha);
-		const char *verdict = after.measured() ? verdict_on(ratio, 1 + threshold_percent / 100.0) : "FAILED";
+		const char *verdict = verdict_on(pair, pairs.size(), 1 + threshold_percent / 100.0);
 		count[verdict]++;
 		times.rows.push_back({name, show_time(median(before.ns)), show_time(median(after.ns)),
 		                      show_ratio(ratio.value), show_interval(ratio),
