@@ -40,6 +40,7 @@ xpfo_sources = files(
   'tenant/pages.c',
   'tenant/pool.c',
   'tenant/protect.c',
+  'tenant/raw.c',
   'tenant/tenant.c',
   'tenant/thread.c',
   'tenant/view.c',

@@ -3,11 +3,8 @@
 #include "tenant/pages.h"
 
 #include "os/tools.h"
-#include "tenant/handoff.h"
 #include "tenant/hold.h"
 #include "tenant/huge.h"
-#include "tenant/kmap.h"
-#include "tenant/protect.h"
 #include "tenant/thread.h"
 
 /* From here on, punching and faulting in what is used beats clearing all of it. */
@@ -45,8 +42,7 @@ static int zero_bytes(struct xpfo_tenant *tenant, const struct os_file *file, ch
 	return 0;
 }
 
-/* Pages that are cleared in place, not punched, get the flags in mark. */
-static int zero_piece(struct xpfo_tenant *tenant, struct piece piece, uint16_t mark)
+int pages_zero(struct xpfo_tenant *tenant, struct piece piece, uint16_t mark)
 {
 	struct piece part;
 	int err = 0;
@@ -57,8 +53,8 @@ static int zero_piece(struct xpfo_tenant *tenant, struct piece piece, uint16_t m
 		    (part.run.n < PUNCH_TO_ZERO_PAGES || *part.flags & PAGE_HUGE || tenant->flags & XPFO_TENANT_LOCK)) {
 			err = zero_bytes(tenant, run_file(part.run), run_view(part.run), run_len(part.run));
 			piece_change(part, 0, mark);
-		} else {
-			run_punch(part.run);
+		} else if (!run_cut_off(part.run)) {
+			piece_change(part, 0, mark);
 		}
 	}
 	return err;
@@ -76,7 +72,7 @@ static int hand_out(struct xpfo_tenant *tenant, struct piece piece, struct page_
 	tools_unpoison(run_view(piece.run), run_len(piece.run));
 	tools_defined(run_view(piece.run), run_len(piece.run));
 
-	int err = request.zeroed ? zero_piece(tenant, piece, request.kind == PAGE_RAW ? PAGE_REUSED : 0) : 0;
+	int err = request.zeroed ? pages_zero(tenant, piece, request.kind == PAGE_RAW ? PAGE_REUSED : 0) : 0;
 
 	if (err || (fresh && (err = hold_pages(tenant, piece))))
 		return err;
@@ -94,9 +90,10 @@ static size_t place_in(const struct area *area, struct page_request request, siz
 
 	if (!slack)
 		return first;
-	return offset_from(area->base,
-	                   (char *)round_up((uintptr_t)area->base + (first << page_shift), request.alignment)) >>
-	       page_shift;
+
+	uintptr_t base = (uintptr_t)area->base;
+
+	return (round_up(base + (first << page_shift), request.alignment) - base) >> page_shift;
 }
 
 static int get_locked(struct xpfo_tenant *tenant, struct page_request request, bool trimmed, struct page_grant *out)
@@ -174,7 +171,7 @@ bool pages_get_at(struct xpfo_tenant *tenant, char *addr, size_t n)
 	return got;
 }
 
-static void put_locked(struct xpfo_tenant *tenant, struct piece piece)
+void pages_put_piece(struct xpfo_tenant *tenant, struct piece piece)
 {
 	piece_change(piece, PAGE_OWNED | PAGE_REUSED, 0);
 	hold_count_cached(tenant, piece, 1);
@@ -193,7 +190,7 @@ void pages_put(struct xpfo_tenant *tenant, char *addr, size_t n)
 
 	struct area *area = area_of(tenant, addr);
 
-	put_locked(tenant, area_piece(area, offset_from(area->base, addr) >> page_shift, n));
+	pages_put_piece(tenant, area_piece(area, offset_from(area->base, addr) >> page_shift, n));
 	tenant_unlock(tenant);
 }
 
@@ -213,7 +210,7 @@ int pages_wipe(struct xpfo_tenant *tenant, void *addr, size_t len)
 	if (err)
 		return err;
 	if (piece_find(tenant, addr, len, PAGE_HEAP, &piece))
-		err = len == run_len(piece.run) ? zero_piece(tenant, piece, 0)
+		err = len == run_len(piece.run) ? pages_zero(tenant, piece, 0)
 		                                : zero_bytes(tenant, run_file(piece.run), addr, len);
 	tenant_unlock(tenant);
 	return err;
@@ -230,108 +227,4 @@ uint16_t pages_flags_at(struct xpfo_tenant *tenant, const void *addr)
 
 	tenant_unlock(tenant);
 	return flags;
-}
-
-static int add_flags(struct xpfo_tenant *tenant, const void *addr, size_t len, uint16_t flags)
-{
-	struct piece piece;
-	int err = tenant_lock(tenant);
-
-	if (err)
-		return err;
-	if (!(err = piece_find_raw(tenant, addr, len, &piece)))
-		piece_change(piece, 0, flags);
-	tenant_unlock(tenant);
-	return err;
-}
-
-int pages_check(struct xpfo_tenant *tenant, const void *addr, size_t len)
-{
-	return add_flags(tenant, addr, len, 0);
-}
-
-int pages_mark_io(struct xpfo_tenant *tenant, void *addr, size_t len)
-{
-	return add_flags(tenant, addr, len, PAGE_IO);
-}
-
-int xpfo_pages_alloc(struct xpfo_tenant *tenant, size_t len, void **out)
-{
-	struct page_grant grant;
-	int err = out ? check_pages(NULL, len) : fail_null();
-
-	if (err ||
-	    (err = pages_get(tenant, (struct page_request){.n = len >> page_shift, .kind = PAGE_RAW, .zeroed = true},
-	                     &grant)))
-		return err;
-	*out = grant.addr;
-	return 0;
-}
-
-#define NEEDS_UPKEEP 1
-
-static int free_locked(struct xpfo_tenant *tenant, void *addr, size_t len, bool has_upkeep)
-{
-	struct piece piece;
-	int err = piece_find_raw(tenant, addr, len, &piece);
-
-	if (err || (err = windows_check_clear(tenant, piece.run)))
-		return err;
-	/* Unlike a page of an area, a gift leaves the tenant as it is freed. */
-	if (!piece.area)
-		return has_upkeep ? gift_free(tenant, piece) : NEEDS_UPKEEP;
-	if ((err = protect_piece(tenant, piece, false)))
-		return err;
-	/* A cached page that the host view still reaches would be a readable free frame. */
-	if ((tenant->flags & XPFO_TENANT_WIPE || tenant->pool->frames.host_view == HOST_VIEW_OPEN) &&
-	    (err = zero_piece(tenant, piece, 0)))
-		return err;
-	put_locked(tenant, piece);
-	return 0;
-}
-
-int xpfo_pages_free(struct xpfo_tenant *tenant, void *addr, size_t len)
-{
-	int err = tenant_lock(tenant);
-
-	if (err)
-		return err;
-	err = free_locked(tenant, addr, len, false);
-	tenant_unlock(tenant);
-	if (likely(err != NEEDS_UPKEEP) || (err = tenant_lock_all(tenant)))
-		return err;
-	err = free_locked(tenant, addr, len, true);
-	tenant_unlock_all(tenant);
-	return err;
-}
-
-static int discard_locked(struct xpfo_tenant *tenant, void *addr, size_t len)
-{
-	struct piece piece;
-	int err = piece_find_raw(tenant, addr, len, &piece);
-
-	if (err)
-		return err;
-	if (piece_count(piece, PAGE_PROTECTED))
-		return fail(EFAULT, "a page of the range is write-protected");
-	if (piece_count(piece, PAGE_IO))
-		return fail(EBUSY, "a page of the range is registered for I/O, which a discard would cut off");
-	tools_defined(addr, len);
-	/* Memory that comes back by a fault would not be locked. */
-	if (tenant->flags & XPFO_TENANT_LOCK)
-		return zero_piece(tenant, piece, 0);
-	huge_split(tenant, piece);
-	run_punch(piece.run);
-	return 0;
-}
-
-int xpfo_pages_discard(struct xpfo_tenant *tenant, void *addr, size_t len)
-{
-	int err = tenant_lock_all(tenant);
-
-	if (err)
-		return err;
-	err = discard_locked(tenant, addr, len);
-	tenant_unlock_all(tenant);
-	return err;
 }

@@ -38,6 +38,12 @@ MUST_USE int pages_check(struct xpfo_tenant *tenant, const void *addr, size_t le
 /* Marks such pages as pinned by the kernel. Until they are freed, they can be neither taken nor discarded. */
 MUST_USE int pages_mark_io(struct xpfo_tenant *tenant, void *addr, size_t len);
 
+/* Called with the lock held: frees pages of an area. */
+void pages_put_piece(struct xpfo_tenant *tenant, struct piece piece);
+
+/* Called with the lock held: zeroes pages. Those that earlier I/O may still pin get the flags in mark. */
+MUST_USE int pages_zero(struct xpfo_tenant *tenant, struct piece piece, uint16_t mark);
+
 /* Called with the lock held: counts pages in or out of what the cap limits. */
 void pages_count(struct xpfo_tenant *tenant, ptrdiff_t change);
 
