@@ -342,6 +342,16 @@ TEST_F(Retire, RefusesNewcomersAndWaitsForTheRest)
 	EXPECT_EQ(xpfo_tenant_destroy(alice), 0);
 }
 
+TEST_F(Retire, LastThreadOutMayDestroyWhileAnotherWaits)
+{
+	Actor retirer;
+	must(xpfo_enter(alice));
+	retirer.start([&] { return xpfo_tenant_retire(alice, XPFO_FOREVER); });
+	EXPECT_TRUE(eventually([&] { return stats_of(alice).retired; }));
+	destroy_pool();
+	EXPECT_THAT(retirer.finish(), testing::AnyOf(0, -ESTALE));
+}
+
 TEST_F(Retire, FromInsideIsADeadlockButRetires)
 {
 	must(xpfo_enter(alice));

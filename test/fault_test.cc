@@ -58,6 +58,18 @@ TEST_F(Fault, ReportCoversTheHostView)
 	EXPECT_REPORT(load(gift), "bob.*host view");
 }
 
+TEST_F(Fault, IsFatalEvenIfTheMemoryOpensDuringTheReport)
+{
+	const auto open_meanwhile = [&] {
+		Spy reader;
+		reader.start_and_hold_at("writev", reinterpret_cast<void *>(STDERR_FILENO), [&] { return load(hers); });
+		must(xpfo_enter(alice));
+		reader.release();
+		reader.finish();
+	};
+	EXPECT_REPORT(open_meanwhile(), "read.*alice");
+}
+
 TEST_F(Fault, ReportIsOneLineWhateverTheNames)
 {
 	std::string name = "a\nxpfo: \x1b[2J\"%s%n";
@@ -153,6 +165,52 @@ TEST_F(Guarded, StopsAWriteToAProtectedPage)
 	EXPECT_EQ(call(alice, [&] { store(hers); }), -EFAULT);
 	EXPECT_EQ(fault.kind, XPFO_FAULT_WRITE);
 	EXPECT_EQ(fault.owner, alice);
+}
+
+TEST_F(Guarded, StopsAnUnderflowOutOfThePoolsFirstPage)
+{
+	ASSERT_LT(hers, his);
+	EXPECT_EQ(call(alice, [&] { store(hers - 1); }), -EFAULT);
+}
+
+TEST_F(Guarded, ResultPointerIntoClosedMemoryLeavesNoLockHeld)
+{
+	auto **out = reinterpret_cast<void **>(his);
+	const std::function<int(xpfo_tenant *)> calls[] = {
+		[&](xpfo_tenant *self) { return xpfo_take(self, alloc_pages(self, page), page, out); },
+		[&](xpfo_tenant *self) { return xpfo_give(self, alloc_host(pool, page), page, out); },
+		[&](xpfo_tenant *self) { return xpfo_kmap(self, alloc_pages(self, page), page, out); },
+		[&](xpfo_tenant *self) { return xpfo_pages_alloc(self, page, out); },
+		[&](xpfo_tenant *self) { return xpfo_tenant_malloc(self, 8, out); },
+		[&](xpfo_tenant *) { return xpfo_tenant_malloc(alice, 8, out); },
+	};
+	for (const auto &bad_call : calls) {
+		xpfo_tenant *culprit = make_tenant();
+		EXPECT_EQ(call(culprit, [&] { bad_call(culprit); }), -EFAULT);
+		EXPECT_EQ(xpfo_tenant_destroy(culprit), 0);
+	}
+	EXPECT_EQ(xpfo_tenant_destroy(alice), 0);
+}
+
+TEST_F(Guarded, ReportMayLieInTheTenantsMemory)
+{
+	const Inside inside(alice);
+	auto *report = reinterpret_cast<xpfo_fault *>(hers);
+	EXPECT_EQ(xpfo_call(alice, [](void *addr) { load(addr); }, his, report), -EFAULT);
+	EXPECT_EQ(report->owner, bob);
+}
+
+TEST_F(Guarded, TenantMayBeDestroyedWhileTheCallHasYielded)
+{
+	EXPECT_EQ(call(alice, [&] { xpfo_leave(), must(xpfo_tenant_destroy(alice)), load(his); }), -EFAULT);
+}
+
+TEST_F(Guarded, WindowDoesNotLetACallIntoARetiredTenant)
+{
+	kmap(alice, hers, page);
+	EXPECT_EQ(xpfo_tenant_retire(alice, 0), -EDEADLK);
+	EXPECT_EQ(call(alice, [] { ADD_FAILURE(); }), -ECANCELED);
+	must(xpfo_kunmap(alice, hers, page));
 }
 
 TEST_F(Guarded, BatchSharesOneSwitch)

@@ -284,6 +284,19 @@ TEST_F(G4, FreedPagesComeBackZeroed)
 	}
 }
 
+TEST_F(G4, PagesAreZeroedEvenAfterAnOverflowIntoThem)
+{
+	char *pages = alloc_pages(alice, 5 * page);
+	must(xpfo_pages_free(alice, pages + page, 3 * page));
+	must(xpfo_tenant_trim(alice));
+	const Inside inside(alice);
+	for (char *stray : {pages + page, pages + 5 * page})
+		if (can_store(stray))
+			store(stray, 's');
+	for (int i = 0; i < 4; i++)
+		EXPECT_TRUE(all_bytes_are(alloc_pages(alice, page), page, 0)) << i;
+}
+
 TEST_F(G4, NoReadableFreeFrameHoldsTenantData)
 {
 	char *freed = fill(alloc_pages(alice, page), page, 's');

@@ -64,7 +64,8 @@ TEST_F(Heap, RefusesImpossibleSizes)
 		EXPECT_EQ(xpfo_pages_alloc(alice, size / page * page, &out), -ENOMEM);
 		EXPECT_EQ(xpfo_host_alloc(pool, size / page * page, &out), -ENOMEM);
 	}
-	EXPECT_EQ(xpfo_aligned_alloc(size_t{1} << 63, 8), nullptr);
+	for (const size_t alignment : {2 * GiB, size_t{1} << 63})
+		EXPECT_EQ(xpfo_aligned_alloc(alignment, 8), nullptr);
 	errno = 0;
 	EXPECT_EQ(xpfo_calloc(SIZE_MAX / 2 + 2, 2), nullptr);
 	EXPECT_EQ(errno, ENOMEM);
@@ -253,6 +254,15 @@ TEST_F(Heap, FreedMemoryReturnsByItself)
 	xpfo_leave();
 	EXPECT_TRUE(eventually([] { return pool_memory() < MiB; })) << pool_memory();
 	EXPECT_TRUE(holds(kept, 400, 'k'));
+}
+
+TEST_F(Heap, EmptySlabsOfAColdTenantReturn)
+{
+	SKIP_UNLESS(!under_asan, "freed blocks stay in quarantine");
+	for (size_t size = 16; size <= 16 * KiB; size += 16)
+		xpfo_free(xpfo_malloc(size));
+	xpfo_leave();
+	EXPECT_TRUE(eventually([&] { return stats_of(alice).bytes <= 64 * KiB; })) << stats_of(alice).bytes;
 }
 
 TEST_F(Heap, AnotherTenantsHeapIsUsableWithoutOpeningIt)

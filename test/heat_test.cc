@@ -209,6 +209,28 @@ TEST_F(HugePages, ReturnWhole)
 	EXPECT_TRUE(holds(alloc_pages(alice, MiB), MiB, 0));
 }
 
+TEST_F(HugePages, PaddingIsRefundedWhenItsPagesGo)
+{
+	hot_pages(alice, 2 * huge_page, 's');
+	for (int round = 0; round < 2; round++) {
+		char *sparse = fill(alloc_pages(alice, huge_page), MiB / 4, 's');
+		must(xpfo_tenant_wait_hot(alice, patience));
+		must(xpfo_pages_free(alice, sparse, huge_page));
+		must(xpfo_tenant_trim(alice));
+		EXPECT_EQ(stats_of(pool).padding_bytes, 0U);
+	}
+}
+
+TEST_F(HugePages, ComeToALargeTenantThatIsSwitchedWithoutPause)
+{
+	const size_t len = under_sanitizer || opts.policy != XPFO_POLICY_BATCHED ? 4 * MiB : 64 * MiB;
+	char *pages = fill(alloc_pages(alice, len), len, 's');
+	const auto switcher = repeat_in_background([&] { fill(pages, 1, 's'); });
+	must(xpfo_tenant_set_hot(alice, true));
+	EXPECT_EQ(xpfo_tenant_wait_hot(alice, patience), 0);
+	EXPECT_EQ(stats_of(alice).huge_bytes, len);
+}
+
 TEST_F(HugePages, SurviveAFewGivenAndProtectedPagesElsewhere)
 {
 	char *pages = hot_pages(alice, 3 * huge_page, 's');

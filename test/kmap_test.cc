@@ -183,6 +183,18 @@ TEST_F(Kmap, RacingThreadsNeverCloseEachOthersWindow)
 	EXPECT_TRUE(revoked(host, 4 * page));
 }
 
+TEST_F(Kmap, ClosedWindowsGiveTheirMappingsBack)
+{
+	constexpr size_t count = 500;
+	char *many = alloc_pages(alice, count * page);
+	const size_t before = all_mappings();
+	for (size_t i = 0; i < count; i++)
+		kmap(alice, many + i * page, page);
+	for (size_t i = count; i-- > 0;)
+		must(xpfo_kunmap(alice, many + i * page, page));
+	EXPECT_LT(all_mappings(), before + count);
+}
+
 TEST_F(Kmap, RefusesMoreWindowsThanItsLimit)
 {
 	SKIP_UNLESS(!under_tsan, "this takes seconds under TSan, and has no race to find");

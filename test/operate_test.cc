@@ -333,3 +333,30 @@ TEST_F(Caps, FreePagesThatDoNotSuitNeverTakeMemoryPastTheCap)
 	fill(alloc_pages(alice, 4 * page), 4 * page, 's');
 	EXPECT_EQ(pool_memory(), 8 * page);
 }
+
+TEST_F(Caps, RacingThreadsAreNotRefusedWhileOthersCacheHalfThePool)
+{
+	constexpr size_t count = 2000;
+	opts.max_bytes = count * page;
+	rebuild();
+	for (size_t i = 0; i < count; i++) {
+		xpfo_tenant *hoarder = make_tenant();
+		must(xpfo_pages_free(hoarder, alloc_pages(hoarder, page), page));
+	}
+	in_parallel(2, [&](int thread) {
+		for (size_t i = 0; i < count / 4; i++)
+			alloc_pages(thread ? alice : bob, page);
+	});
+	EXPECT_EQ(stats_of(pool).cap_hits, 0U);
+}
+
+TEST_F(Caps, RefusedAllocationLeavesNothingOpen)
+{
+	opts.max_bytes = 16 * MiB;
+	rebuild();
+	alloc_host(pool, 8 * MiB);
+	const Inside inside(alice);
+	char *first = heap_alloc(8);
+	EXPECT_EQ(xpfo_malloc(12 * MiB), nullptr);
+	EXPECT_EQ(access_to(first + 4 * MiB), Access::none);
+}

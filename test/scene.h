@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 #include <random>
+#include <utility>
 
 using namespace std::chrono_literals;
 using testing::HasSubstr;

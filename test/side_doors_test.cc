@@ -252,6 +252,18 @@ TEST_F(InFlight, NeverTouchesTheNextOwnerOfAFreedGift)
 	expect_cut_off(gift, [&] { must(xpfo_pages_free(alice, gift, page)); });
 }
 
+TEST_F(InFlight, NeverFollowsAFreedPageThatIsReusedAndGivenAway)
+{
+	char *pages = alloc_pages(alice, page);
+	PinnedPage io(pages);
+	SKIP_UNLESS(io.pinned, "io_uring cannot pin a page here");
+	must(xpfo_pages_free(alice, pages, page));
+	char *gift = fill(give(bob, take(alice, alloc_pages(alice, page), page), page), page, 'b');
+	EXPECT_NE(io.kernel_reads(), 'b');
+	io.kernel_writes('x');
+	EXPECT_TRUE(holds(gift, page, 'b'));
+}
+
 TEST_F(InFlight, NeverTouchesTheNextOwnerAfterAHotTenantIsDestroyed)
 {
 	expect_cut_off(hot_pages(alice, huge_page, 's') + page, [&] { must(xpfo_tenant_destroy(alice)); });

@@ -19,15 +19,25 @@ size_t entries_in(const char *folder)
 	return std::distance(std::filesystem::directory_iterator(folder), {});
 }
 
-} // namespace
-
-size_t pool_mappings()
+size_t mappings_with(const char *text)
 {
 	std::ifstream maps("/proc/self/maps");
 	size_t count = 0;
 	for (std::string line; getline(maps, line);)
-		count += line.find("/memfd:") != std::string::npos;
+		count += line.find(text) != std::string::npos;
 	return count;
+}
+
+} // namespace
+
+size_t pool_mappings()
+{
+	return mappings_with("/memfd:");
+}
+
+size_t all_mappings()
+{
+	return mappings_with("");
 }
 
 size_t open_descriptors()

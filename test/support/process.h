@@ -15,6 +15,7 @@ inline const size_t page = sysconf(_SC_PAGESIZE);
 // Mappings of memfds, which leaves out those of libc, thread stacks and sanitizers.
 size_t pool_mappings();
 
+size_t all_mappings();
 size_t open_descriptors();
 size_t running_threads();
 
