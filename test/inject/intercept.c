@@ -10,6 +10,8 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+bool (*stays_open)(const void *addr);
+
 static atomic_long blocks, mapped_bytes, threads, keys;
 static _Thread_local long locks;
 
@@ -60,7 +62,8 @@ WRAP_AND(void *, mmap64, (void *addr, size_t len, int prot, int flags, int fd, o
 	(addr, len, prot, flags, fd, offset), MAP_FAILED, false,
 	count(&mapped_bytes, result == MAP_FAILED || flags & MAP_FIXED ? 0 : (long)len))
 WRAP_AND(int, munmap, (void *addr, size_t len), (addr, len), -1, false, count(&mapped_bytes, result ? 0 : -(long)len))
-WRAP_RANGED(mprotect, (void *addr, size_t len, int prot), (addr, len, prot))
+WRAP_RANGED(mprotect, (void *addr, size_t len, int prot),
+	(addr, prot == PROT_NONE && stays_open && stays_open(addr) ? 0 : len, prot))
 WRAP_RANGED(pkey_mprotect, (void *addr, size_t len, int prot, int key), (addr, len, prot, key))
 WRAP_RANGED(madvise, (void *addr, size_t len, int advice), (addr, len, advice))
 WRAP_RANGED(ioctl, (int fd, unsigned long request, void *arg), (fd, request, arg))

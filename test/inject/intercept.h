@@ -17,6 +17,9 @@ enum verdict {
 /* The program defines this. It runs before each call that can fail. */
 enum verdict intercept(const char *call, bool can_fail_late);
 
+/* If set, mprotect does not close the ranges that this picks. */
+extern bool (*stays_open)(const void *addr);
+
 /* What has been acquired through the wrapped calls and not released. */
 struct holdings {
 	long blocks, mapped_bytes, threads, keys;

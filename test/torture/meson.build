@@ -6,7 +6,7 @@ torture = executable('torture', 'main.cc', 'worker.cc',
   link_whole: static_library('sabotage', 'late_stores.c', 'sabotage.c',
     dependencies: insides_dep.partial_dependency(includes: true)),
   link_with: model_lib,
-  link_args: '-Wl,--wrap=flush_revoke,--wrap=os_protect,--wrap=os_file_punch,--wrap=os_barrier',
+  link_args: '-Wl,--wrap=flush_revoke,--wrap=os_file_punch,--wrap=os_barrier',
   dependencies: intercept_dep,
   override_options: one_unit,
 )

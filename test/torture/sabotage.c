@@ -5,10 +5,15 @@
 #include <string.h>
 
 #include "flush/flush.h"
-#include "os/map.h"
+#include "inject/intercept.h"
 #include "os/thread.h"
 
 static const char *missing = "";
+
+static bool in_tenant_view(const void *addr)
+{
+	return xpfo_owner(addr);
+}
 
 bool take_out(const char *safeguard)
 {
@@ -17,6 +22,8 @@ bool take_out(const char *safeguard)
 	for (size_t i = 0; i < ARRAY_LEN(known); i++)
 		if (!strcmp(safeguard, known[i]))
 			missing = known[i];
+	if (!strcmp(missing, "close"))
+		stays_open = in_tenant_view;
 	return *missing;
 }
 
@@ -26,20 +33,12 @@ static bool has(const char *safeguard)
 }
 
 __typeof__(flush_revoke) __real_flush_revoke, __wrap_flush_revoke;
-__typeof__(os_protect) __real_os_protect, __wrap_os_protect;
 __typeof__(os_file_punch) __real_os_file_punch, __wrap_os_file_punch;
 __typeof__(os_barrier) __real_os_barrier, __wrap_os_barrier;
 
 int __wrap_flush_revoke(struct flush *flush, struct frame_run run)
 {
 	return has("revocation") ? __real_flush_revoke(flush, run) : 0;
-}
-
-int __wrap_os_protect(void *addr, size_t len, enum os_access access, int key)
-{
-	bool skipped = !has("close") && access == OS_CLOSED && xpfo_owner(addr);
-
-	return skipped ? 0 : __real_os_protect(addr, len, access, key);
 }
 
 void __wrap_os_file_punch(const struct os_file *file, size_t offset, size_t len)
