@@ -71,9 +71,10 @@ int xpfo_send(struct xpfo_tenant *tenant, int socket, const void *addr, size_t l
 
 	size_t done = 0;
 
-	/* Only a full socket may end this early, as edge-triggered loops wait after a short count. */
-	if ((err = send_piece(tenant, socket, addr, in_pieces ? PIECE : len, &done)))
+	err = send_piece(tenant, socket, addr, in_pieces ? PIECE : len, &done);
+	if (err)
 		return err;
+	/* Only a full socket may end this early, as edge-triggered loops wait after a short count. */
 	for (size_t last = done; last == PIECE && done < len; done += last)
 		if (send_piece(tenant, socket, (const char *)addr + done, min(PIECE, len - done), &last))
 			break; /* as with send(2), progress hides an error until the next call */
