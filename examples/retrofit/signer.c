@@ -130,7 +130,7 @@ static bool enter(struct xpfo_tenant *tenant)
 	return ready;
 }
 
-/* Stacks are shared by all tenants, and OpenSSL leaves parts of the key in its dead frames. */
+/* Stacks are shared by all tenants, and OpenSSL's dead frames may hold values computed from the key. */
 static __attribute__((noinline, no_sanitize_address)) void wipe_stack_and_leave(void)
 {
 	char dead_frames[STACK_USE];

@@ -138,7 +138,7 @@ private:
 		pieces.append(toggle_mask(text.substr(text.find('\n') + 65 - piece, piece)));
 	}
 
-	static constexpr size_t piece = 12;
+	static constexpr size_t piece = 8;
 	File public_pem, pieces;
 };
 
@@ -266,11 +266,12 @@ TEST_F(Signer, KeyBytesAreNowhereButInTheirTenant)
 			return find_in_host_memory(secrets);
 		};
 
-		// On threads that then exit, so that nothing overwrites what they leave on their stacks.
+		// On a thread that then sleeps, so that its stack stays as OpenSSL left it.
+		Actor worker;
 		EVP_PKEY *key = nullptr;
-		std::thread([&] { key = signer_load(tenant, file.pem.rewound()); }).join();
+		worker.run([&] { key = signer_load(tenant, file.pem.rewound()); });
 		EXPECT_EQ(found_from(neighbour), "");
-		std::thread([&] { EXPECT_NE(sign(tenant, key, "message"), ""); }).join();
+		worker.run([&] { EXPECT_NE(sign(tenant, key, "message"), ""); });
 		EXPECT_EQ(found_from(neighbour), "");
 
 		EXPECT_NE(found_from(tenant), "") << "the scan misses a key that is there";
