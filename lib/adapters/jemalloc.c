@@ -38,13 +38,12 @@ struct xpfo_arena {
 	atomic_uintptr_t known[KNOWN]; /* tags, or 0; forgotten before their pages are freed */
 };
 
-/* Guards the rest. Nothing allocates or calls libxpfo while holding it, so fork may take it in any order. */
+/* Guards the rest. Once fork takes it, no other holder allocates or calls libxpfo, so the order is free. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, xpfo_arena) arenas;
 static bool seat_taken[SEATS + 1];
 
 static pthread_key_t seat_key;
-static int setup_error;
 static _Thread_local unsigned seat __attribute__((tls_model("initial-exec")));
 
 static _Noreturn void die(const char *why)
@@ -148,8 +147,8 @@ static void cache_control(const struct xpfo_arena *arena, int route, const char 
 		return;
 
 	unsigned cache = (unsigned)((cache_flag - MALLOCX_TCACHE(0)) / (MALLOCX_TCACHE(1) - MALLOCX_TCACHE(0)));
-	if (mallctl(name, NULL, NULL, &cache, sizeof(cache)) != 0)
-		die("jemalloc does not know an arena's cache");
+	/* It fails only for a wrong name or size. */
+	mallctl(name, NULL, NULL, &cache, sizeof(cache));
 }
 
 /* == Threads and fork == */
@@ -207,14 +206,22 @@ static void after_fork_in_child(void)
 	drop_lock();
 }
 
-static void setup(void)
+static bool set_up(void)
 {
+	static bool done;
+
 	/* This starts jemalloc, so that its own fork handlers come first and the child can call it from ours. */
 	dallocx(mallocx(1, 0), 0);
 
-	setup_error = pthread_key_create(&seat_key, leave_seat);
-	if (!setup_error)
-		setup_error = pthread_atfork(take_lock, drop_lock, after_fork_in_child);
+	take_lock();
+	if (!done && pthread_key_create(&seat_key, leave_seat) == 0) {
+		done = pthread_atfork(take_lock, drop_lock, after_fork_in_child) == 0;
+		if (!done)
+			pthread_key_delete(seat_key);
+	}
+	bool ready = done;
+	drop_lock();
+	return ready;
 }
 
 static __attribute__((noinline)) int make_route(struct xpfo_arena *arena)
@@ -245,14 +252,12 @@ static inline int route_to(struct xpfo_arena *arena)
 
 int xpfo_arena_create(struct xpfo_tenant *tenant, struct xpfo_arena **out)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct xpfo_tenant_stats stats = {.size = sizeof(stats)};
 
 	int err = out ? xpfo_tenant_get_stats(tenant, &stats) : -EINVAL;
 	if (err)
 		return err;
-	pthread_once(&once, setup);
-	struct xpfo_arena *arena = setup_error ? NULL : calloc(1, sizeof(*arena));
+	struct xpfo_arena *arena = set_up() ? calloc(1, sizeof(*arena)) : NULL;
 	if (!arena)
 		return -ENOMEM;
 

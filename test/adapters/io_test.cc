@@ -314,6 +314,24 @@ TEST_F(Ring, AFailedRegistrationChangesNothing)
 	EXPECT_NO_THROW(take(tenant, other, page));
 }
 
+TEST_F(Ring, PagesFreedDuringRegistrationAreLetGo)
+{
+	const auto race = [&](char *pages, int ring_fd_afterwards) {
+		Spy registrar;
+		registrar.start_and_hold_at("io_uring_register", reinterpret_cast<void *>(intptr_t{ring.ring_fd}),
+		                            [&] { return xpfo_io_register(tenant, pages, page, &ring, 0); });
+		must(xpfo_pages_free(tenant, pages, page));
+		ring.ring_fd = ring_fd_afterwards;
+		registrar.release();
+		return registrar.finish();
+	};
+	// The page after it keeps the freed one within what the tenant has open.
+	char *pages = alloc_pages(tenant, 2 * page);
+	EXPECT_FATAL(race(pages, -1), "cannot be made to let go");
+	EXPECT_EQ(race(pages, ring.ring_fd), -EINVAL);
+	EXPECT_EQ(ring_sends(pages, 5), "");
+}
+
 TEST_F(Ring, NamesTheLockLimit)
 {
 	IN_OWN_PROCESS();
