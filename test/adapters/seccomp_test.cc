@@ -77,7 +77,7 @@ TEST_F(SeccompTable, MatchesTheSource)
 	ASSERT_TRUE(files);
 	Names called = documented("libc's");
 	while (const dirent *file = readdir(files.get()))
-		if (std::string_view(file->d_name).ends_with(".c"))
+		if (file->d_name[0] != '.')
 			add_calls_in(folder + file->d_name, called);
 	EXPECT_THAT(documented(), testing::ContainerEq(called));
 }
