@@ -6,5 +6,5 @@ for i = 1, 16000 do
 end
 
 function handle(query)
-	return values[#query]
+	return values[#query % #values + 1]
 end

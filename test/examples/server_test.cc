@@ -222,7 +222,7 @@ TEST_P(EveryMode, ShutdownFinishesTheRepliesThatItOwes)
 	std::deque<Client> slow;
 	for (const char *name : {"a.lua", "b.lua"})
 		folder.write(name, "function handle() print 'begun' return ('x'):rep(6 << 20) end");
-	start({});
+	start({"--grace-ms=60000"});
 	for (const char *target : {"/a", "/b"}) {
 		slow.emplace_back(port).send(target);
 		ASSERT_EQ(server->read_line(), "begun\n");
@@ -232,6 +232,17 @@ TEST_P(EveryMode, ShutdownFinishesTheRepliesThatItOwes)
 		EXPECT_EQ(reader.receive().body.size(), 6 * MiB);
 	EXPECT_EQ(server->finish(), 0);
 	EXPECT_EQ(server->output, "");
+}
+
+TEST_F(Server, ShutdownGivesUpOnAClientThatNeverReads)
+{
+	folder.write("a.lua", "function handle() print 'begun' return ('x'):rep(16 << 20) end");
+	start({"--grace-ms=1", "--workers=2"});
+	client->send("/a");
+	ASSERT_EQ(server->read_line(), "begun\n");
+	kill(server->pid, SIGTERM);
+	EXPECT_EQ(server->finish(), 0) << server->output;
+	EXPECT_LT(client->receive().body.size(), 16 * MiB);
 }
 
 TEST_F(Server, OnlyScriptsInTheFolderAreServed)

@@ -10,7 +10,14 @@
 #include <string.h>
 
 struct options options = {
-	.bind = "127.0.0.1", .port = 8080, .workers = 1, .cap_mib = 64, .time_limit_ms = 500, .rescan_ms = 1000};
+	.bind = "127.0.0.1",
+	.port = 8080,
+	.workers = 1,
+	.cap_mib = 64,
+	.time_limit_ms = 500,
+	.rescan_ms = 1000,
+	.grace_ms = 5000,
+};
 
 static const char usage[] =
 	"Usage: lua-server --scripts DIR [OPTION...]\n"
@@ -26,6 +33,7 @@ static const char usage[] =
 	"  --pool-cap-mib N     memory for all tenants of a process (default no cap)\n"
 	"  --time-limit-ms N    CPU time for a request or for loading a script (default 500)\n"
 	"  --rescan-ms N        how often to look for new, changed and removed scripts (default 1000)\n"
+	"  --grace-ms N         how long a shutdown waits for slow clients (default 5000)\n"
 	"  --enable-overread    serve GET /NAME/overread?VICTIM, a deliberate bug\n";
 
 static const struct option known[] = {
@@ -39,6 +47,7 @@ static const struct option known[] = {
 	{"pool-cap-mib", required_argument, NULL, 'C'},
 	{"time-limit-ms", required_argument, NULL, 'l'},
 	{"rescan-ms", required_argument, NULL, 'r'},
+	{"grace-ms", required_argument, NULL, 'g'},
 	{"enable-overread", no_argument, NULL, 'o'},
 	{"help", no_argument, NULL, 'h'},
 	{0},
@@ -102,6 +111,9 @@ void options_parse(int argc, char **argv)
 			break;
 		case 'r':
 			options.rescan_ms = number(name, 1, 3600000);
+			break;
+		case 'g':
+			options.grace_ms = number(name, 0, 3600000);
 			break;
 		case 'o':
 			options.overread = true;

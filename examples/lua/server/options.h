@@ -22,6 +22,7 @@ struct options {
 	unsigned pool_cap_mib;
 	unsigned time_limit_ms;
 	unsigned rescan_ms;
+	unsigned grace_ms;
 	bool overread;
 };
 

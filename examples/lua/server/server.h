@@ -33,6 +33,11 @@ static inline void must_work(int result)
 		err(1, "out of resources");
 }
 
+static inline struct timeval timeval_of(unsigned ms)
+{
+	return (struct timeval){.tv_sec = ms / 1000, .tv_usec = ms % 1000 * 1000L};
+}
+
 /* == Requests == */
 
 enum request_kind {

@@ -125,7 +125,7 @@ static void on_rescan(evutil_socket_t fd, short what, void *folder)
 
 struct tenants *tenants_new(struct worker *worker)
 {
-	struct timeval period = {.tv_sec = options.rescan_ms / 1000, .tv_usec = options.rescan_ms % 1000 * 1000L};
+	struct timeval period = timeval_of(options.rescan_ms);
 	struct tenants *tenants = must(calloc(1, sizeof(*tenants)));
 
 	STAILQ_INIT(&tenants->answers);

@@ -7,8 +7,6 @@
 #include "../watchdog.h"
 #include "server.h"
 
-static const struct timeval grace = {.tv_sec = 5}; /* for slow clients, at shutdown */
-
 /* A process that stays on one CPU has no other CPU's TLB to flush when a tenant closes. */
 static void pin(unsigned index)
 {
@@ -87,6 +85,7 @@ static void on_all_done(evutil_socket_t fd, short what, void *base)
 
 static void on_stop(evutil_socket_t fd, short what, void *arg)
 {
+	struct timeval grace = timeval_of(options.grace_ms);
 	struct worker *worker = arg;
 
 	(void)fd;
