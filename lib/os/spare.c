@@ -19,6 +19,8 @@ static struct spares {
 	pthread_mutex_t lock; /* guards changes of made; no lock is taken under it */
 	char *region;
 	atomic_size_t made, wanted;
+	uint64_t shrunk_at;
+	_Atomic uint64_t keep_until; /* set when spares are remade soon after being given back */
 } spares = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static size_t region_size(void)
@@ -63,6 +65,8 @@ int os_spares_reserve(size_t n)
 	if (wanted > SPARES_MAX)
 		err = fail(ENOMEM, "more than 16,384 separate ranges would be open at once");
 	pthread_mutex_lock(&spares.lock);
+	if (os_now_coarse() < spares.shrunk_at + NS_PER_SEC)
+		spares.keep_until = os_now_coarse() + NS_PER_SEC;
 	while (!err && spares.made < wanted && !(err = set_spare(spares.made, OS_READ_ONLY)))
 		spares.made++;
 	pthread_mutex_unlock(&spares.lock);
@@ -73,7 +77,8 @@ int os_spares_reserve(size_t n)
 
 void os_spares_release(size_t n)
 {
-	if (likely(spares.made <= 2 * (atomic_fetch_sub(&spares.wanted, n) - n) + SPARES_IDLE))
+	if (likely(spares.made <= 2 * (atomic_fetch_sub(&spares.wanted, n) - n) + SPARES_IDLE) ||
+	    os_now_coarse() < spares.keep_until)
 		return;
 	pthread_mutex_lock(&spares.lock);
 
@@ -88,6 +93,7 @@ void os_spares_release(size_t n)
 	                          OS_NO_KEY);
 
 	spares.made = merged ? kept : made;
+	spares.shrunk_at = os_now_coarse();
 	pthread_mutex_unlock(&spares.lock);
 }
 

@@ -14,37 +14,6 @@
 /* Each area costs a system call per switch, so a new one is this many times all the others together. */
 #define AREA_GROWTH 3
 
-int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
-{
-	struct area **end = &tenant->areas, *area = calloc(1, sizeof(*area));
-	size_t slots = 0, needed = slots_for(pages);
-
-	if (!area)
-		return fail_no_memory();
-	for (; *end; end = &(*end)->next)
-		slots += (*end)->extent->slots;
-
-	size_t useful = slots_for(min(tenant->max_bytes >> page_shift, RUNS_MAX / 2));
-	int err = extent_create(&tenant->pool->frames, tenant, needed, max(needed, min(AREA_GROWTH * slots, useful)),
-	                        tenant->node, &area->extent);
-
-	if (err) {
-		free(area);
-		return err;
-	}
-	area->base = run_view((struct frame_run){area->extent, 0, 0});
-	*end = area;
-	if (out)
-		*out = area;
-	return 0;
-}
-
-/* Some slack saves a system call per allocation, and untouched pages add next to nothing to a switch. */
-static size_t reach_for(const struct area *area, size_t end)
-{
-	return min(end + end / 8 + min(end - 1, 15), extent_pages(area->extent));
-}
-
 static int make_room(struct area *area, size_t pages)
 {
 	if (pages <= area->room)
@@ -60,6 +29,44 @@ static int make_room(struct area *area, size_t pages)
 	area->flags = flags;
 	area->room = room;
 	return 0;
+}
+
+static void free_records(struct area *area)
+{
+	runs_destroy(&area->runs);
+	free(area->flags);
+	free(area);
+}
+
+int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
+{
+	struct area **end = &tenant->areas, *area = calloc(1, sizeof(*area));
+	size_t slots = 0, needed = slots_for(pages);
+
+	if (!area)
+		return fail_no_memory();
+	for (; *end; end = &(*end)->next)
+		slots += (*end)->extent->slots;
+
+	size_t useful = slots_for(min(tenant->max_bytes >> page_shift, RUNS_MAX / 2));
+	size_t wanted = max(needed, min(AREA_GROWTH * slots, useful));
+	int err = make_room(area, 8);
+
+	if (err || (err = extent_create(&tenant->pool->frames, tenant, needed, wanted, tenant->node, &area->extent))) {
+		free_records(area);
+		return err;
+	}
+	area->base = run_view((struct frame_run){area->extent, 0, 0});
+	*end = area;
+	if (out)
+		*out = area;
+	return 0;
+}
+
+/* Some slack saves a system call per allocation, and untouched pages add next to nothing to a switch. */
+static size_t reach_for(const struct area *area, size_t end)
+{
+	return min(end + end / 8 + min(end - 1, 15), extent_pages(area->extent));
 }
 
 int area_extend(struct xpfo_tenant *tenant, struct area *area, size_t end)
@@ -149,9 +156,7 @@ static void area_free(struct xpfo_tenant *tenant, struct area *area)
 			run_punch(part.run);
 	}
 	extent_abandon(area->extent);
-	runs_destroy(&area->runs);
-	free(area->flags);
-	free(area);
+	free_records(area);
 }
 
 void areas_free_all(struct xpfo_tenant *tenant)

@@ -53,7 +53,7 @@ struct piece {
 
 static inline struct piece area_piece(struct area *area, size_t first, size_t n)
 {
-	return (struct piece){{area->extent, first, n}, n ? area->flags + first : NULL, area};
+	return (struct piece){{area->extent, first, n}, area->flags + first, area};
 }
 
 static inline struct piece gift_piece(struct frame_run run)

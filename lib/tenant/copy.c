@@ -1,9 +1,23 @@
 /* SPDX-License-Identifier: MIT */
 /* Copies through the pool's file. A lock is held throughout, so that no frame changes owner under a copy. */
 #include "tenant/area.h"
+#include "tenant/hold.h"
 
 /* A longer copy holds only upkeep: a thread that is leaving needs the lock, and other tenants wait for that thread. */
 #define SHORT_COPY (64 * KIB)
+
+static void begin_long_copy(struct xpfo_tenant *tenant, struct frame_run run)
+{
+	tenant->copying = (struct range){run_view(run), run_len(run)};
+	tenant_unlock(tenant);
+}
+
+static void end_long_copy(struct xpfo_tenant *tenant)
+{
+	tenant_relock(tenant);
+	tenant->copying = (struct range){0};
+	hold_unblocked(tenant);
+}
 
 static int copy(struct xpfo_tenant *tenant, const void *addr, void *buffer, size_t len, bool to_tenant)
 {
@@ -17,15 +31,17 @@ static int copy(struct xpfo_tenant *tenant, const void *addr, void *buffer, size
 		err = fail(EFAULT, "the tenant does not own the whole range");
 	else if (len && to_tenant && piece_count(piece, PAGE_PROTECTED))
 		err = fail(EFAULT, "a page of the range is write-protected");
-	if (!is_short)
-		tenant_unlock(tenant);
 	if (len && !err) {
 		const struct os_file *file = run_file(piece.run);
 		size_t offset = offset_from(file->view, addr);
 
+		if (!is_short)
+			begin_long_copy(tenant, piece.run);
 		err = to_tenant ? os_file_write(file, offset, buffer, len) : os_file_read(file, offset, buffer, len);
+		if (!is_short)
+			end_long_copy(tenant);
 	}
-	pthread_mutex_unlock(is_short ? &tenant->lock : &tenant->upkeep);
+	(is_short ? tenant_unlock : tenant_unlock_all)(tenant);
 	if (!err)
 		tools_check_buffer(buffer, len, !to_tenant);
 	return err;

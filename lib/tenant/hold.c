@@ -180,6 +180,11 @@ static size_t release_block(struct batch *batch, size_t first, size_t quota)
 
 		struct frame_run run = {area->extent, at, n};
 
+		if ((area->flags[at] & mask) == (PAGE_HELD | PAGE_IO) &&
+		    end_io(batch->tenant, area_piece(area, at, n))) {
+			runs_put(&area->runs, at, n);
+			continue;
+		}
 		if ((area->flags[at] & mask) != PAGE_HELD || windows_overlap(batch->tenant, run))
 			continue;
 		runs_take(&area->runs, at, n);

@@ -34,6 +34,13 @@ void hold_freed(struct xpfo_tenant *tenant, struct piece piece);
 /* Sees to it that cached pages are returned in the end. False if the keeper cannot do it. */
 bool hold_watch(struct xpfo_tenant *tenant);
 
+/* A window or a long copy has ended, so pages that were freed under it can now be returned. */
+static inline void hold_unblocked(struct xpfo_tenant *tenant)
+{
+	if (tenant->cached)
+		hold_watch(tenant);
+}
+
 /* The keeper's regular visit: returns the pages that were not needed since the last. Needs upkeep too. */
 void hold_age(struct xpfo_tenant *tenant, struct os_ring *ring);
 

@@ -81,9 +81,24 @@ static bool collapse(struct xpfo_tenant *tenant, struct frame_run run, struct os
 	return done;
 }
 
+/* After a collapse has failed somewhere in the run, finds out where. Blocks that are already huge succeed at once. */
+static bool collapse_singly(struct xpfo_tenant *tenant, struct area *area, struct frame_run run, struct os_ring *ring)
+{
+	bool all = true;
+
+	for (size_t at = 0; at < run.n; at += BLOCK_PAGES) {
+		if (run.n > BLOCK_PAGES && collapse(tenant, run_part(run, at, BLOCK_PAGES), ring))
+			continue;
+		huge_split(tenant, area_piece(area, run.first + at, BLOCK_PAGES));
+		all = false;
+	}
+	return all;
+}
+
 int huge_promote(struct xpfo_tenant *tenant, const struct block *block, struct os_ring *ring)
 {
 	struct area *area = block->area;
+	struct frame_run run = {area->extent, block->first, block->pages};
 	int err = area_extend(tenant, area, block->first + block->pages);
 
 	if (err || (err = hold_pages(tenant, area_piece(area, block->first, block->pages)))) {
@@ -92,10 +107,8 @@ int huge_promote(struct xpfo_tenant *tenant, const struct block *block, struct o
 	}
 	/* Counted first, so that no free punches the block meanwhile. */
 	count_blocks(tenant, area_piece(area, block->first, block->pages), 1);
-	if (!collapse(tenant, (struct frame_run){area->extent, block->first, block->pages}, ring)) {
-		huge_split(tenant, area_piece(area, block->first, block->pages));
+	if (!collapse(tenant, run, ring) && !collapse_singly(tenant, area, run, ring))
 		return -EAGAIN;
-	}
 	/* Nothing tells whether the tenant ever uses these, so they stay charged until it frees huge pages. */
 	huge_add_padding(tenant, &tenant->huge_untouched,
 	                 (ptrdiff_t)min(block->untouched, tenant->pages - tenant->huge_untouched));

@@ -42,12 +42,18 @@ static size_t uncovered(const struct xpfo_tenant *tenant, const char *addr, size
 
 bool windows_overlap(const struct xpfo_tenant *tenant, struct frame_run run)
 {
+	struct range copying = tenant->copying;
+
+	if (unlikely(copying.len) && (offset_from(copying.start, run_view(run)) < copying.len ||
+	                              offset_from(run_view(run), copying.start) < run_len(run)))
+		return true;
 	return unlikely(tenant->open_windows) && uncovered(tenant, run_view(run), run_len(run)) < run_len(run);
 }
 
 int windows_check_clear(const struct xpfo_tenant *tenant, struct frame_run run)
 {
-	return windows_overlap(tenant, run) ? fail(EBUSY, "a page of the range is mapped by xpfo_kmap") : 0;
+	return windows_overlap(tenant, run) ? fail(EBUSY, "a page of the range is mapped by xpfo_kmap, or being copied")
+	                                    : 0;
 }
 
 /* Closes what no other window covers. The window's count is 0. */
@@ -85,9 +91,7 @@ static void put_window(struct xpfo_tenant *tenant, struct window *window)
 	if (atomic_fetch_sub(&window->count, 1) == 1) {
 		close_window(tenant, window);
 		tenant->open_windows--;
-		/* Pages freed under the window could not be returned. */
-		if (tenant->cached)
-			hold_watch(tenant);
+		hold_unblocked(tenant);
 	}
 	tenant_unlock(tenant);
 }

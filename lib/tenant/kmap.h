@@ -4,7 +4,8 @@
 
 #include "tenant/area.h"
 
-/* These two are called with the tenant's lock. The second gives -EBUSY for the first's true. */
+/* These two are called with the tenant's lock, and count a long copy as a window. The second gives -EBUSY for the
+ * first's true. */
 bool windows_overlap(const struct xpfo_tenant *tenant, struct frame_run run);
 MUST_USE int windows_check_clear(const struct xpfo_tenant *tenant, struct frame_run run);
 

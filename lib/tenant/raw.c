@@ -6,9 +6,6 @@
 #include "tenant/pages.h"
 #include "tenant/protect.h"
 
-/* A result besides 0 and -errno. */
-#define NEEDS_UPKEEP 1
-
 static int add_flags(struct xpfo_tenant *tenant, const void *addr, size_t len, uint16_t flags)
 {
 	struct piece piece;
@@ -44,16 +41,15 @@ int xpfo_pages_alloc(struct xpfo_tenant *tenant, size_t len, void **out)
 	return 0;
 }
 
-static int free_locked(struct xpfo_tenant *tenant, void *addr, size_t len, bool has_upkeep)
+static int free_locked(struct xpfo_tenant *tenant, void *addr, size_t len)
 {
 	struct piece piece;
 	int err = piece_find_raw(tenant, addr, len, &piece);
 
 	if (err || (err = windows_check_clear(tenant, piece.run)))
 		return err;
-	/* Unlike a page of an area, a gift leaves the tenant as it is freed. */
 	if (!piece.area)
-		return has_upkeep ? gift_free(tenant, piece) : NEEDS_UPKEEP;
+		return gift_free(tenant, piece);
 	if ((err = protect_piece(tenant, piece, false)))
 		return err;
 	/* A cached page that the host view still reaches would be a readable free frame. */
@@ -70,12 +66,8 @@ int xpfo_pages_free(struct xpfo_tenant *tenant, void *addr, size_t len)
 
 	if (err)
 		return err;
-	err = free_locked(tenant, addr, len, false);
+	err = free_locked(tenant, addr, len);
 	tenant_unlock(tenant);
-	if (likely(err != NEEDS_UPKEEP) || (err = tenant_lock_all(tenant)))
-		return err;
-	err = free_locked(tenant, addr, len, true);
-	tenant_unlock_all(tenant);
 	return err;
 }
 

@@ -50,6 +50,7 @@ struct xpfo_tenant {
 	pthread_mutex_t lock; /* guards what follows, and the flags of its pages */
 	struct area *areas;   /* oldest first */
 	struct ranges gifts;  /* of the tenant view: its frames outside its areas */
+	struct range copying; /* the pages under a long copy, which count as mapped */
 	size_t max_bytes;
 	size_t pages, peak_pages; /* handed out, gifts included */
 	size_t cached;            /* held but free; the pool is charged for pages + cached */
