@@ -265,6 +265,23 @@ TEST_F(Heap, EmptySlabsOfAColdTenantReturn)
 	EXPECT_TRUE(eventually([&] { return stats_of(alice).bytes <= 64 * KiB; })) << stats_of(alice).bytes;
 }
 
+TEST_F(Heap, ThreadThatOnlyFreesDoesNotHoardTheCap)
+{
+	must(xpfo_tenant_set_cap(alice, 2 * MiB));
+	std::vector<void *> blocks;
+	while (void *block = xpfo_malloc(2000))
+		blocks.push_back(block);
+	Actor freer;
+	must(freer.enter(alice));
+	freer.run([&] {
+		for (size_t i = 4; i < blocks.size(); i += 4)
+			xpfo_free(std::exchange(blocks[i], nullptr));
+	});
+	std::for_each(blocks.begin() + 1, blocks.end(), xpfo_free);
+	freer.run([&] { xpfo_free(blocks[0]); });
+	EXPECT_NE(xpfo_malloc(MiB / 2), nullptr);
+}
+
 TEST_F(Heap, AnotherTenantsHeapIsUsableWithoutOpeningIt)
 {
 	for (const size_t size : {size_t{8}, MiB}) {
