@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <dlfcn.h>
 #include <jemalloc/jemalloc.h>
+#include <xpfo/jemalloc.h>
 
 namespace peers
 {
@@ -53,6 +54,24 @@ private:
 
 	int arena_ = MALLOCX_ARENA(create("arenas.create"));
 	int tcache_ = MALLOCX_TCACHE(create("tcache.create"));
+};
+
+// The same in a new tenant, entered, through libxpfo-jemalloc.
+class TenantArena
+{
+public:
+	TenantArena() { bench::check(xpfo_arena_create(heap_.tenant(), &arena_), "xpfo_arena_create"); }
+	TenantArena(const TenantArena &) = delete;
+	~TenantArena() { xpfo_arena_destroy(arena_); }
+	void *alloc(size_t size) const
+	{
+		return bench::check_ptr(xpfo_arena_malloc(arena_, size, 0), "xpfo_arena_malloc");
+	}
+	void release(void *block) const { xpfo_arena_free(arena_, block); }
+
+private:
+	TenantHeap heap_;
+	xpfo_arena *arena_ = nullptr;
 };
 
 // Debian's jemalloc defines malloc too, and only the order of linking keeps it from replacing glibc's.

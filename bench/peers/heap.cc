@@ -187,6 +187,16 @@ void add_heap_rows(Rows &rows)
 	                 {arena, on(burst<JemallocArena>, request)},
 	                 {glibc, on(burst<GlibcHeap>, request)}}});
 
+	const auto add_adapter = [&](const char *name, const char *work, Mix mix) {
+		rows.push_back({name,
+		                work,
+		                {{"libxpfo-jemalloc", on(replace_blocks<TenantArena>, mix)},
+		                 {arena, on(replace_blocks<JemallocArena>, mix)}}});
+	};
+	add_adapter("heap/jemalloc/small", "`libxpfo-jemalloc`, 16–528 B, 256 live", small);
+	add_adapter("heap/jemalloc/wide", "`libxpfo-jemalloc`, 16 B to 64 KiB, 1,024 live",
+	            {{16, 64 * KiB, true}, 1024});
+
 	const Side sodium = {"`sodium_malloc`", page_from<SodiumHeap>, {Goal::faster, 100, 300}};
 	rows.push_back({"heap/page/pages",
 	                "allocate, touch and free a page, with `xpfo_pages_alloc`",

@@ -56,8 +56,8 @@ XPFO_API XPFO_MUST_USE void *xpfo_arena_malloc(struct xpfo_arena *arena, size_t 
 XPFO_API XPFO_MUST_USE void *xpfo_arena_realloc(struct xpfo_arena *arena, void *ptr, size_t size, int flags);
 
 /*
- * Frees a block, whichever thread allocated it. NULL is harmless. A pointer outside the arena's tenant aborts, even in
- * a guarded call.
+ * Frees a block, whichever thread allocated it. NULL is harmless. The block must be this arena's. Only its tenant is
+ * checked: a pointer outside that aborts, even in a guarded call.
  */
 XPFO_API void xpfo_arena_free(struct xpfo_arena *arena, void *ptr);
 
