@@ -8,7 +8,7 @@
 #include <liburing.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <xpfo/fault.h>
+#include <xpfo/io.h>
 
 using G5 = Scene;
 
@@ -285,4 +285,45 @@ TEST_F(InFlight, NeverTouchesTheNextOwnerWhenANeighbouringPageOutlivesTheTenant)
 		take(alice, pages, page);
 		must(xpfo_tenant_destroy(alice));
 	});
+}
+
+TEST_F(InFlight, NeverFollowsAReusedPageOfAFormerHugePage)
+{
+	const size_t len = 256 * KiB;
+	char *pages = hot_pages(alice, huge_page, 's');
+	PinnedPage io(pages);
+	SKIP_UNLESS(io.pinned, "io_uring cannot pin a page here");
+	must(xpfo_pages_free(alice, pages, len));
+	take(alice, pages + MiB, page); // the block is no longer mapped as a huge page, but the pin keeps it whole
+
+	void *host = nullptr;
+	const int taken = xpfo_take(alice, alloc_pages(alice, len), page, &host);
+	if (taken == -EBUSY)
+		return;
+	ASSERT_EQ(taken, 0);
+	fill(give(bob, host, page), page, 'b');
+	EXPECT_NE(io.kernel_reads(), 'b');
+}
+
+TEST_F(InFlight, CostsOnlyItsOwnBlockAHugePage)
+{
+	NEED_FEATURE(pool, XPFO_FEATURE_HUGE_PAGES);
+	char *pages = fill(alloc_pages(alice, 4 * huge_page), 4 * huge_page, 's');
+	const PinnedPage io(pages + 3 * huge_page);
+	SKIP_UNLESS(io.pinned, "io_uring cannot pin a page here");
+	must(xpfo_tenant_set_hot(alice, true));
+	EXPECT_TRUE(eventually([&] { return stats_of(alice).huge_bytes >= 3 * huge_page; }));
+}
+
+TEST_F(InFlight, PagesFreedWhileRegisteredReturnOnceTheyAreNot)
+{
+	io_uring ring;
+	SKIP_UNLESS(io_uring_queue_init(2, &ring, 0) == 0, "io_uring is denied here");
+	char *pages = hot_pages(alice, huge_page, 's');
+	must(io_uring_register_buffers_sparse(&ring, 1));
+	must(xpfo_io_register(alice, pages, MiB, &ring, 0));
+	must(xpfo_pages_free(alice, pages, huge_page));
+	must(xpfo_io_unregister(&ring, 0));
+	EXPECT_TRUE(eventually([&] { return xpfo_tenant_trim(alice) == 0 && stats_of(pool).bytes == 0; }));
+	io_uring_queue_exit(&ring);
 }
