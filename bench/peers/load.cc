@@ -6,6 +6,7 @@
 
 #include <mutex>
 #include <numeric>
+#include <thread>
 
 namespace peers
 {
@@ -129,6 +130,21 @@ void never_promote()
 	});
 }
 
+// The worst case for shedding: the tenant has been idle, and then needs every page again.
+template <typename Set> void wake_up()
+{
+	const Set set(std::vector<size_t>(full_or_smoke(256, 2), MiB));
+	std::this_thread::sleep_for(turn_length(1s));
+	const auto start = Clock::now();
+	for (size_t index = 0; index < set.count(); index++) {
+		set.open(index);
+		touch_pages(set.memory(index), set.bytes(index));
+		set.close(index);
+	}
+	const double mean = Nanoseconds(Clock::now() - start).count() / static_cast<double>(set.count());
+	take_turns([=] { return Figures{{"mean", Unit::ns, mean}}; });
+}
+
 // A turn starts by moving every rank to another tenant, so that none of the hot set stays hot. The plain switch has
 // nothing to adapt, so its turns can be short.
 template <typename Set> void moving_zipf(Nanoseconds length)
@@ -168,6 +184,11 @@ void add_load_rows(Rows &rows)
 	                "mean switch while 64 tenants of 4 MiB are promoted",
 	                {{"libxpfo", promote}, {plain, never_promote}},
 	                1});
+	rows.push_back({"switch/wake",
+	                "writing to every page of a 1 MiB tenant, the first time after it has idled",
+	                {{"libxpfo", wake_up<Tenants>}, {plain, wake_up<PlainMappings>}},
+	                1,
+	                true});
 	rows.push_back({"switch/zipf",
 	                "10,000 tenants of 64 KiB to 4 MiB, Zipf load whose hot set moves every 3 s",
 	                {{"libxpfo", [] { moving_zipf<Tenants>(3s); }},
