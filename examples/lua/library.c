@@ -4,10 +4,22 @@
 
 #include <lauxlib.h>
 #include <lualib.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <time.h>
 
 #include "watchdog.h"
+
+enum {
+	MAX_CLOSE_STACK = 256 << 10,
+};
+
+static _Thread_local uintptr_t stack_start;
+
+void library_begin(void)
+{
+	stack_start = (uintptr_t)__builtin_frame_address(0);
+}
 
 static void put(const char *text, size_t len)
 {
@@ -53,6 +65,14 @@ static int load_text(lua_State *lua)
 	lua_insert(lua, 1);
 	lua_call(lua, lua_gettop(lua) - 1, LUA_MULTRET);
 	return lua_gettop(lua);
+}
+
+/* Lua 5.4.4 limits nested C calls, but counts afresh in each coroutine that it closes. */
+static int close_coroutine(lua_State *lua)
+{
+	if ((uintptr_t)__builtin_frame_address(0) + MAX_CLOSE_STACK < stack_start)
+		return luaL_error(lua, "coroutine.close is nested too deeply");
+	return lua_tocfunction(lua, lua_upvalueindex(1))(lua);
 }
 
 /* libc's calendar takes a lock, so the watchdog must wait. No metamethod or finalizer may loop meanwhile. */
@@ -111,6 +131,10 @@ void library_open(lua_State *lua)
 	lua_pushcclosure(lua, load_text, 1);
 	lua_setglobal(lua, "load");
 	lua_register(lua, "print", print);
+
+	lua_getglobal(lua, LUA_COLIBNAME);
+	lua_pushvalue(lua, -1);
+	keep(lua, "close", close_coroutine);
 
 	lua_newtable(lua);
 	luaL_setfuncs(lua, io, 0);

@@ -79,6 +79,7 @@ static void run_protected(void *arg)
 		set_error(script, "not enough memory");
 		return;
 	}
+	library_begin();
 	lua_settop(lua, 0);
 	lua_pushcfunction(lua, call->body);
 	lua_pushlightuserdata(lua, call);
@@ -163,6 +164,7 @@ bool script_start(struct script *script)
 
 static void close_lua(void *lua)
 {
+	library_begin();
 	lua_close(lua);
 }
 

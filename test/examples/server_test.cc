@@ -274,6 +274,33 @@ TEST_F(Server, ScriptsHaveNoWayToFilesProcessesOrBytecode)
 	EXPECT_EQ(get("/eval?return+load('return+x','','t',{x=7})()"), ok("7"));
 }
 
+TEST_F(Server, CoroutinesThatCloseEachOtherCannotOverflowTheStack)
+{
+	const std::string chain = R"(
+		local function close(thread)
+			local ok, why = coroutine.close(thread)
+			return ok or error(why, 0)
+		end
+		function handle(length)
+			local last = coroutine.create(print)
+			for i = 1, tonumber(length) do
+				local previous = last
+				last = coroutine.create(function()
+					local guard <close> = setmetatable({}, {
+						__close = function() close(previous) end})
+					coroutine.yield()
+				end)
+				coroutine.resume(last)
+			end
+			return tostring(close(last))
+		end
+	)";
+	folder.write("chain.lua", chain);
+	start({"--cap-mib=512"});
+	EXPECT_THAT(get("/chain?30000"), Fails(500, "coroutine.close is nested too deeply"));
+	EXPECT_EQ(get("/chain?100"), ok("true"));
+}
+
 TEST_F(Server, AScriptThatKeepsFailingHasToWait)
 {
 	folder.write("bad.lua", "error('no\\27[2Jgood')");
