@@ -9,6 +9,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xpfo/fault.h>
 
 #include "library.h"
@@ -18,6 +19,7 @@
 struct call {
 	struct script *script;
 	lua_CFunction body; /* gets this struct, and returns a string or nothing */
+	FILE *source;
 	struct text in, out;
 	bool ok, in_time;
 };
@@ -99,9 +101,9 @@ static void run_timed(void *arg)
 }
 
 /* Three nets, from the inside out: Lua's errors, the time limit, and violations. */
-static bool run(struct script *script, lua_CFunction body, struct text in, struct text *out)
+static bool run(struct call call, struct text *out)
 {
-	struct call call = {.script = script, .body = body, .in = in};
+	struct script *script = call.script;
 	struct xpfo_fault fault;
 	int error = 0;
 
@@ -124,15 +126,45 @@ static bool run(struct script *script, lua_CFunction body, struct text in, struc
 	return false;
 }
 
+struct reader {
+	const struct call *call;
+	bool begun;
+	char buffer[4096];
+};
+
+/* luaL_loadfilex() would need the watchdog held throughout, and parsing can take any time. */
+static const char *read_source(lua_State *lua, void *arg, size_t *len)
+{
+	struct reader *reader = arg;
+	char *text = reader->buffer + 2; /* leaves room for a "--" */
+
+	watchdog_hold();
+	char *end = text + fread(text, 1, sizeof(reader->buffer) - 2, reader->call->source);
+	const char *why = ferror(reader->call->source) ? strerror(errno) : NULL;
+	watchdog_release();
+	if (why)
+		luaL_error(lua, "cannot read %s: %s", reader->call->script->path, why);
+
+	if (!reader->begun) {
+		reader->begun = true;
+		if (end - text >= 3 && !memcmp(text, "\xef\xbb\xbf", 3))
+			text += 3;
+		if (text < end && *text == '#') { /* a "#!" line becomes a comment */
+			*--text = '-';
+			*--text = '-';
+		}
+	}
+	*len = end - text;
+	return text;
+}
+
 static int load_file(lua_State *lua)
 {
-	struct script *script = ((struct call *)lua_touserdata(lua, 1))->script;
+	struct reader reader = {.call = lua_touserdata(lua, 1)};
+	struct script *script = reader.call->script;
 
 	library_open(lua);
-	watchdog_hold(); /* a FILE is open */
-	int status = luaL_loadfilex(lua, script->path, "t");
-	watchdog_release();
-	if (status != LUA_OK)
+	if (lua_load(lua, read_source, &reader, lua_pushfstring(lua, "@%s", script->path), "t") != LUA_OK)
 		return lua_error(lua);
 	lua_call(lua, 0, 0);
 
@@ -147,16 +179,31 @@ static int load_file(lua_State *lua)
 	return 0;
 }
 
+/* The file is opened and closed out here, where no jump can skip the closing. */
+static bool load(struct script *script)
+{
+	FILE *source = fopen(script->path, "re");
+	char why[sizeof(script->error)];
+	struct text nothing;
+
+	if (!source) {
+		snprintf(why, sizeof(why), "cannot open %s: %s", script->path, strerror(errno));
+		return set_error(script, why);
+	}
+	bool ok = run((struct call){.script = script, .body = load_file, .source = source}, &nothing);
+	fclose(source);
+	return ok;
+}
+
 bool script_start(struct script *script)
 {
 	struct xpfo_tenant_opts opts = {
 		.size = sizeof(opts), .name = script->name, .max_bytes = script->max_bytes, .user = script};
-	struct text nothing = {0};
 
 	script_stop(script);
 	if (script->pool && xpfo_tenant_create(script->pool, &opts, &script->tenant))
 		return set_error(script, xpfo_last_error());
-	if (run(script, load_file, nothing, &nothing))
+	if (load(script))
 		return true;
 	script_stop(script);
 	return false;
@@ -194,7 +241,7 @@ static int call_handler(lua_State *lua)
 
 bool script_handle(struct script *script, const char *query, struct text *out)
 {
-	return run(script, call_handler, (struct text){.data = query}, out);
+	return run((struct call){.script = script, .body = call_handler, .in.data = query}, out);
 }
 
 /* The bug: nothing checks the offset. A sanitizer would rightly stop it first, and hide what the heap does. */
@@ -220,5 +267,5 @@ static int read_too_far(lua_State *lua)
 
 bool script_overread(struct script *script, struct text target, struct text *out)
 {
-	return run(script, read_too_far, target, out);
+	return run((struct call){.script = script, .body = read_too_far, .in = target}, out);
 }

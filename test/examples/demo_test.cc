@@ -37,6 +37,15 @@ TEST(Demo, RunsTheScriptsThatItIsGivenInSeparateInterpreters)
 	EXPECT_THAT(demo.output, HasSubstr("handle() returned: 1970\n"));
 }
 
+TEST(Demo, ALongScriptKeepsItsLineNumbersAfterAByteOrderMarkAndAShebang)
+{
+	Folder folder;
+	std::string script = "\xef\xbb\xbf#!" + std::string(9000, '/') + std::string(9000, '\n') + "error 'here'";
+	Program demo({DEMO, folder.write("long.lua", script)});
+	EXPECT_EQ(demo.finish(), 1);
+	EXPECT_THAT(demo.output, HasSubstr("long.lua:9001: here"));
+}
+
 TEST(Demo, ABadScriptIsNamedAndTheRestRun)
 {
 	Folder folder;

@@ -301,6 +301,19 @@ TEST_F(Server, CoroutinesThatCloseEachOtherCannotOverflowTheStack)
 	EXPECT_EQ(get("/chain?100"), ok("true"));
 }
 
+TEST_F(Server, ParsingCountsAgainstTheTimeLimit)
+{
+	SKIP_UNLESS(!under_tsan, "ThreadSanitizer holds signals back while Lua runs");
+	std::string slow = "return x";
+	for (int i = 0; i < 200000; i++) // Lua's compiler takes quadratic time over this
+		slow += " or x";
+	folder.write("slow.lua", slow);
+	folder.write("good.lua", counter);
+	start({"--time-limit-ms=40"});
+	EXPECT_THAT(get("/slow"), Fails(500, "time limit"));
+	EXPECT_EQ(get("/good"), ok("1"));
+}
+
 TEST_F(Server, AScriptThatKeepsFailingHasToWait)
 {
 	folder.write("bad.lua", "error('no\\27[2Jgood')");
