@@ -314,6 +314,16 @@ TEST_F(Server, ParsingCountsAgainstTheTimeLimit)
 	EXPECT_EQ(get("/good"), ok("1"));
 }
 
+TEST_F(Server, AStoppedTenantGivesItsMemoryBackAtOnce)
+{
+	folder.write("hog.lua", "ballast = ('x'):rep(4 << 20)");
+	folder.write("alice.lua", "secret = 'swordfish'");
+	start({"--enable-overread"});
+	EXPECT_GT(stat("worker=0", "pool_bytes"), long(4 * MiB));
+	EXPECT_THAT(get("/hog/overread?alice"), Fails(500, "alice"));
+	EXPECT_LT(stat("worker=0", "pool_bytes"), long(4 * MiB));
+}
+
 TEST_F(Server, AScriptThatKeepsFailingHasToWait)
 {
 	folder.write("bad.lua", "error('no\\27[2Jgood')");

@@ -139,6 +139,13 @@ void folder_scan(struct folder *folder)
 	}
 }
 
+void folder_reap(struct folder *folder)
+{
+	for (size_t i = 0; i < folder->count; i++)
+		if (!folder->sites[i]->script.lua)
+			script_stop(&folder->sites[i]->script);
+}
+
 void folder_clear(struct folder *folder)
 {
 	for (size_t i = 0; i < folder->count; i++)

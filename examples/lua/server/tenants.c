@@ -21,6 +21,7 @@ struct tenants {
 	struct folder folder;
 	struct xpfo_batch *batch;
 	STAILQ_HEAD(, answer) answers;
+	bool any_stopped; /* in this batch; a tenant cannot be destroyed from inside */
 	struct event *batch_ready;
 	struct event *rescan;
 };
@@ -63,8 +64,10 @@ static void serve(struct site *site, struct request *request)
 	} else {
 		ok = script_handle(&site->script, request->query, &body);
 	}
-	if (!site->script.lua)
+	if (!site->script.lua) {
 		site_stopped(site);
+		request->tenants->any_stopped = true;
+	}
 	finish(site, request, ok, body);
 }
 
@@ -108,6 +111,9 @@ static void on_batch_ready(evutil_socket_t fd, short what, void *arg)
 	(void)what;
 	if (xpfo_batch_run(tenants->batch))
 		errx(1, "%s", xpfo_last_error());
+	if (tenants->any_stopped)
+		folder_reap(&tenants->folder);
+	tenants->any_stopped = false;
 	for (struct answer *copy = STAILQ_FIRST(&tenants->answers), *next; copy; copy = next) {
 		next = STAILQ_NEXT(copy, entry);
 		copy->request->reply(copy->request, copy->status, (struct text){copy->body, copy->len});
