@@ -20,6 +20,7 @@ if lua.found() and libevent.found()
   lua_server = executable('lua-server',
     'lua/server/folder.c',
     'lua/server/http.c',
+    'lua/server/log.c',
     'lua/server/main.c',
     'lua/server/options.c',
     'lua/server/relay.c',

@@ -2,6 +2,7 @@
 /* Runs Lua scripts in separate tenants, then shows one over-read with and without libxpfo. */
 #include <err.h>
 #include <getopt.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +26,13 @@ static void check(int error)
 static struct script describe(const char *path, struct xpfo_pool *pool)
 {
 	return (struct script){
-		.name = basename(path), .path = path, .pool = pool, .max_bytes = 1 << 30, .limit_ms = 10000};
+		.name = basename(path),
+		.path = path,
+		.pool = pool,
+		.max_bytes = 1 << 30,
+		.max_output = SIZE_MAX,
+		.limit_ms = 10000,
+	};
 }
 
 static void show(const char *label, struct text text)

@@ -15,14 +15,19 @@ enum {
 };
 
 static _Thread_local uintptr_t stack_start;
+static _Thread_local size_t output_left;
 
-void library_begin(void)
+void library_begin(size_t max_output)
 {
+	output_left = max_output;
 	stack_start = (uintptr_t)__builtin_frame_address(0);
 }
 
-static void put(const char *text, size_t len)
+static void put(lua_State *lua, const char *text, size_t len)
 {
+	if (len > output_left)
+		luaL_error(lua, "too much output for one call");
+	output_left -= len;
 	watchdog_hold();
 	fwrite(text, 1, len, stdout);
 	watchdog_release();
@@ -35,8 +40,8 @@ static void put_arguments(lua_State *lua, bool tabs)
 		const char *text = luaL_tolstring(lua, i, &len);
 
 		if (tabs && i > 1)
-			put("\t", 1);
-		put(text, len);
+			put(lua, "\t", 1);
+		put(lua, text, len);
 		lua_pop(lua, 1);
 	}
 }
@@ -50,7 +55,7 @@ static int io_write(lua_State *lua)
 static int print(lua_State *lua)
 {
 	put_arguments(lua, true);
-	put("\n", 1);
+	put(lua, "\n", 1);
 	return 0;
 }
 

@@ -8,7 +8,7 @@
 /* Opens it in a new interpreter. Raises a Lua error when memory runs out. */
 void library_open(lua_State *lua);
 
-/* Call it before running Lua on this thread. It notes where the C stack stands. */
-void library_begin(void);
+/* Call it before running Lua on this thread. It notes where the C stack stands, and how many bytes may be printed. */
+void library_begin(size_t max_output);
 
 #endif

@@ -81,7 +81,7 @@ static void run_protected(void *arg)
 		set_error(script, "not enough memory");
 		return;
 	}
-	library_begin();
+	library_begin(script->max_output);
 	lua_settop(lua, 0);
 	lua_pushcfunction(lua, call->body);
 	lua_pushlightuserdata(lua, call);
@@ -209,16 +209,18 @@ bool script_start(struct script *script)
 	return false;
 }
 
-static void close_lua(void *lua)
+static void close_lua(void *arg)
 {
-	library_begin();
-	lua_close(lua);
+	struct script *script = arg;
+
+	library_begin(script->max_output);
+	lua_close(script->lua);
 }
 
 void script_stop(struct script *script)
 {
 	if (script->lua && !script->tenant)
-		watchdog_run(close_lua, script->lua, script->limit_ms); /* finalizers may loop */
+		watchdog_run(close_lua, script, script->limit_ms); /* finalizers may loop */
 	if (xpfo_tenant_destroy(script->tenant))
 		errx(1, "cannot destroy a tenant: %s", xpfo_last_error());
 	script->tenant = NULL;

@@ -18,6 +18,7 @@ struct script {
 	const char *path;
 	struct xpfo_pool *pool; /* NULL puts the interpreter on malloc, with no isolation */
 	size_t max_bytes;
+	size_t max_output; /* bytes that each call may print */
 	unsigned limit_ms; /* of CPU time, for each call */
 
 	struct xpfo_tenant *tenant; /* NULL on malloc; its user pointer is this script */

@@ -46,6 +46,14 @@ TEST(Demo, ALongScriptKeepsItsLineNumbersAfterAByteOrderMarkAndAShebang)
 	EXPECT_THAT(demo.output, HasSubstr("long.lua:9001: here"));
 }
 
+TEST(Demo, PrintsAllOfAScriptsOutputUnchanged)
+{
+	Folder folder;
+	Program demo({DEMO, folder.write("loud.lua", R"(print(('x'):rep(2 << 20) .. '\27[0m'))")});
+	EXPECT_EQ(demo.finish(), 0);
+	EXPECT_TRUE(demo.output.find(std::string(2 * MiB, 'x') + "\33[0m\n") != std::string::npos);
+}
+
 TEST(Demo, ABadScriptIsNamedAndTheRestRun)
 {
 	Folder folder;

@@ -324,6 +324,24 @@ TEST_F(Server, AStoppedTenantGivesItsMemoryBackAtOnce)
 	EXPECT_LT(stat("worker=0", "pool_bytes"), long(4 * MiB));
 }
 
+TEST_F(Server, OutputIsBoundedAndHoldsNoControlCharacters)
+{
+	folder.write("eval.lua", evaluator);
+	start({});
+	EXPECT_THAT(get("/eval?print(('x'):rep(2<<20))"), Fails(500, "too much output"));
+	EXPECT_EQ(get("/eval?print(string.char(97,27,13,98),'c')return+1"), ok("1"));
+	EXPECT_EQ(server->read_line(), "a  b\tc\n");
+}
+
+TEST_F(Server, OutputThatNobodyReadsStallsNobody)
+{
+	folder.write("noisy.lua", "print(('x'):rep(1000000)) error 'logged to the same full pipe'");
+	folder.write("good.lua", "function handle() print 'hello' return 'fine' end");
+	start({});
+	EXPECT_THAT(get("/noisy"), Fails(500, "full pipe"));
+	EXPECT_EQ(get("/good"), ok("fine"));
+}
+
 TEST_F(Server, AScriptThatKeepsFailingHasToWait)
 {
 	folder.write("bad.lua", "error('no\\27[2Jgood')");

@@ -45,6 +45,7 @@ static struct site *site_new(const struct folder *folder, const char *name, cons
 		.path = path,
 		.pool = folder->pool,
 		.max_bytes = (size_t)options.cap_mib << 20,
+		.max_output = 1 << 20,
 		.limit_ms = options.time_limit_ms,
 	};
 	site->label = must(evhttp_encode_uri(name));

@@ -142,7 +142,7 @@ int main(int argc, char **argv)
 	sigset_t signals;
 
 	options_parse(argc, argv);
-	setvbuf(stdout, NULL, _IOLBF, 0);
+	log_start();
 	must_work(getrlimit(RLIMIT_NOFILE, &files));
 	files.rlim_cur = files.rlim_max;
 	must_work(setrlimit(RLIMIT_NOFILE, &files));

@@ -120,6 +120,11 @@ struct tenants *tenants_new(struct worker *worker);
 void tenants_submit(struct tenants *tenants, struct request *request);
 void tenants_free(struct tenants *tenants);
 
+/* == log.c == */
+
+/* Replaces stdout and stderr with streams that drop what their reader is too slow to take. */
+void log_start(void);
+
 /* == stats.c == */
 
 struct folder;
