@@ -222,7 +222,7 @@ TEST_P(EveryMode, ShutdownFinishesTheRepliesThatItOwes)
 	std::deque<Client> slow;
 	for (const char *name : {"a.lua", "b.lua"})
 		folder.write(name, "function handle() print 'begun' return ('x'):rep(6 << 20) end");
-	start({"--grace-ms=60000"});
+	start({"--grace-ms=60000", "--reply-cap-mib=6"});
 	for (const char *target : {"/a", "/b"}) {
 		slow.emplace_back(port).send(target);
 		ASSERT_EQ(server->read_line(), "begun\n");
@@ -237,7 +237,7 @@ TEST_P(EveryMode, ShutdownFinishesTheRepliesThatItOwes)
 TEST_F(Server, ShutdownGivesUpOnAClientThatNeverReads)
 {
 	folder.write("a.lua", "function handle() print 'begun' return ('x'):rep(16 << 20) end");
-	start({"--grace-ms=1", "--workers=2"});
+	start({"--grace-ms=1", "--workers=2", "--reply-cap-mib=16"});
 	client->send("/a");
 	ASSERT_EQ(server->read_line(), "begun\n");
 	kill(server->pid, SIGTERM);
@@ -340,6 +340,30 @@ TEST_F(Server, OutputThatNobodyReadsStallsNobody)
 	start({});
 	EXPECT_THAT(get("/noisy"), Fails(500, "full pipe"));
 	EXPECT_EQ(get("/good"), ok("fine"));
+}
+
+TEST_F(Server, AReplyAboveTheCapIsAnError)
+{
+	folder.write("a.lua", "function handle(extra) return ('x'):rep((4 << 20) + extra) end");
+	start({});
+	EXPECT_THAT(get("/a?1"), Fails(500, "--reply-cap-mib"));
+	EXPECT_EQ(get("/a?0").body.size(), 4 * MiB);
+}
+
+TEST_F(Server, ClientsThatDoNotReadHoldUpOnlyLargeReplies)
+{
+	folder.write("a.lua", "big = ('x'):rep(16 << 20) function handle(n) return big:sub(1, n) end");
+	start({"--reply-cap-mib=16", "--backlog-mib=8"});
+	for (bool reads : {true, false}) {
+		Client slow(port);
+		slow.send("/a?-1");
+		ASSERT_TRUE(eventually([&] { return get("/a?100000").status == 503; }));
+		EXPECT_EQ(get("/a?3"), ok("xxx"));
+		if (reads) {
+			EXPECT_EQ(slow.receive().body.size(), 16 * MiB);
+		}
+	}
+	EXPECT_TRUE(eventually([&] { return get("/a?100000").status == 200; })) << "after the client has gone";
 }
 
 TEST_F(Server, AScriptThatKeepsFailingHasToWait)

@@ -10,6 +10,7 @@ struct http {
 	struct evconnlistener *listener;
 	bool draining;
 	size_t unanswered; /* requests whose replies have not been sent in full */
+	size_t backlog;    /* the bytes of those replies */
 };
 
 /* A request from a client of this worker. */
@@ -19,24 +20,30 @@ struct exchange {
 	struct evhttp_request *client;
 	char *path;
 	unsigned reporter; /* the worker whose statistics come next */
+	size_t reply_len;
 };
 
-static void answered(struct http *http)
+static void answered(struct exchange *exchange)
 {
+	struct http *http = exchange->http;
+
+	http->backlog -= exchange->reply_len;
+	free(exchange->path);
+	free(exchange);
 	if (--http->unanswered == 0 && http->draining)
 		worker_drained(http->worker);
 }
 
-static void on_lost(struct evhttp_connection *connection, void *http)
+static void on_lost(struct evhttp_connection *connection, void *exchange)
 {
 	(void)connection;
-	answered(http);
+	answered(exchange);
 }
 
-static void on_sent(struct evhttp_request *client, void *http)
+static void on_sent(struct evhttp_request *client, void *exchange)
 {
 	evhttp_connection_set_closecb(evhttp_request_get_connection(client), NULL, NULL);
-	answered(http);
+	answered(exchange);
 }
 
 static void reply(struct request *request, int status, struct text body)
@@ -48,6 +55,10 @@ static void reply(struct request *request, int status, struct text body)
 	struct evkeyvalq *headers = evhttp_request_get_output_headers(client);
 	struct evbuffer *output = evhttp_request_get_output_buffer(client);
 
+	if (request->kind != REQUEST_STATS)
+		limit_backlog(http->backlog, &status, &body);
+	exchange->reply_len += body.len;
+	http->backlog += body.len;
 	must_work(evbuffer_add(output, body.data, body.len));
 	if (request->kind == REQUEST_STATS && status == HTTP_OK && ++exchange->reporter < options.workers) {
 		worker_submit(http->worker, exchange->reporter, request);
@@ -60,14 +71,12 @@ static void reply(struct request *request, int status, struct text body)
 	if (http->draining)
 		must_work(evhttp_add_header(headers, "Connection", "close"));
 	if (connection) {
-		evhttp_connection_set_closecb(connection, on_lost, http);
-		evhttp_request_set_on_complete_cb(client, on_sent, http);
+		evhttp_connection_set_closecb(connection, on_lost, exchange);
+		evhttp_request_set_on_complete_cb(client, on_sent, exchange);
 	} else {
-		answered(http); /* the client has gone, and sending only frees the request */
+		answered(exchange); /* the client has gone, and sending only frees the request */
 	}
 	evhttp_send_reply(client, status, NULL, NULL);
-	free(exchange->path);
-	free(exchange);
 }
 
 /* Fills in the kind and the name. No name of a file holds a slash, so no tenant can hide the other pages. */

@@ -14,6 +14,8 @@ struct options options = {
 	.port = 8080,
 	.workers = 1,
 	.cap_mib = 64,
+	.reply_cap_mib = 4,
+	.backlog_mib = 256,
 	.time_limit_ms = 500,
 	.rescan_ms = 1000,
 	.grace_ms = 5000,
@@ -31,6 +33,8 @@ static const char usage[] =
 	"  --threads N          pinned threads with protection keys, instead of processes\n"
 	"  --cap-mib N          memory for each tenant (default 64)\n"
 	"  --pool-cap-mib N     memory for all tenants of a process (default no cap)\n"
+	"  --reply-cap-mib N    the size of one reply (default 4)\n"
+	"  --backlog-mib N      unsent replies at which a worker refuses large ones (default 256)\n"
 	"  --time-limit-ms N    CPU time for a request or for loading a script (default 500)\n"
 	"  --rescan-ms N        how often to look for new, changed and removed scripts (default 1000)\n"
 	"  --grace-ms N         how long a shutdown waits for slow clients (default 5000)\n"
@@ -45,6 +49,8 @@ static const struct option known[] = {
 	{"threads", required_argument, NULL, 't'},
 	{"cap-mib", required_argument, NULL, 'c'},
 	{"pool-cap-mib", required_argument, NULL, 'C'},
+	{"reply-cap-mib", required_argument, NULL, 'R'},
+	{"backlog-mib", required_argument, NULL, 'B'},
 	{"time-limit-ms", required_argument, NULL, 'l'},
 	{"rescan-ms", required_argument, NULL, 'r'},
 	{"grace-ms", required_argument, NULL, 'g'},
@@ -105,6 +111,12 @@ void options_parse(int argc, char **argv)
 			break;
 		case 'C':
 			options.pool_cap_mib = number(name, 1, 1 << 24);
+			break;
+		case 'R':
+			options.reply_cap_mib = number(name, 1, 1 << 24);
+			break;
+		case 'B':
+			options.backlog_mib = number(name, 1, 1 << 24);
 			break;
 		case 'l':
 			options.time_limit_ms = number(name, 1, 3600000);

@@ -20,6 +20,8 @@ struct options {
 	bool threads; /* the workers are threads, not processes */
 	unsigned cap_mib;
 	unsigned pool_cap_mib;
+	unsigned reply_cap_mib;
+	unsigned backlog_mib;
 	unsigned time_limit_ms;
 	unsigned rescan_ms;
 	unsigned grace_ms;

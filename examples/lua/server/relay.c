@@ -83,6 +83,7 @@ static void reply(struct request *request, int status, struct text body)
 	struct errand *errand = (struct errand *)request;
 
 	if (errand->link->stream) {
+		limit_backlog(evbuffer_get_length(bufferevent_get_output(errand->link->stream)), &status, &body);
 		put(errand->link, &(struct header){errand->ticket, status, body.len}, sizeof(struct header));
 		put(errand->link, body.data, body.len);
 	}

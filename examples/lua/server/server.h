@@ -66,6 +66,18 @@ static inline void request_fail(struct request *request, int status, const char 
 	request->reply(request, status, text_of(why));
 }
 
+/*
+ * Replies wait in memory that no tenant's cap counts. This turns a large one into a refusal if too many bytes already
+ * wait. Small ones always pass, so that one tenant's slow clients do not shut out the rest.
+ */
+static inline void limit_backlog(size_t waiting, int *status, struct text *body)
+{
+	if (body->len > 64 << 10 && waiting >= (size_t)options.backlog_mib << 20) {
+		*status = HTTP_SERVUNAVAIL;
+		*body = text_of("too many large replies are waiting to be sent");
+	}
+}
+
 /* == worker.c == */
 
 struct worker {

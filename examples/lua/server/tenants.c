@@ -21,6 +21,7 @@ struct tenants {
 	struct folder folder;
 	struct xpfo_batch *batch;
 	STAILQ_HEAD(, answer) answers;
+	size_t answer_bytes;
 	bool any_stopped; /* in this batch; a tenant cannot be destroyed from inside */
 	struct event *batch_ready;
 	struct event *rescan;
@@ -33,8 +34,10 @@ static void answer(struct request *request, int status, struct text body)
 		request->reply(request, status, body);
 		return;
 	}
-	struct answer *copy = must(malloc(sizeof(*copy) + body.len));
+	limit_backlog(request->tenants->answer_bytes, &status, &body);
+	request->tenants->answer_bytes += body.len;
 
+	struct answer *copy = must(malloc(sizeof(*copy) + body.len));
 	*copy = (struct answer){.request = request, .status = status, .len = body.len};
 	memcpy(copy->body, body.data, body.len);
 	STAILQ_INSERT_TAIL(&request->tenants->answers, copy, entry);
@@ -42,9 +45,15 @@ static void answer(struct request *request, int status, struct text body)
 
 static void finish(struct site *site, struct request *request, bool ok, struct text body)
 {
+	if (!ok) {
+		body = text_of(site->script.error);
+	} else if (body.len > (size_t)options.reply_cap_mib << 20) {
+		body = text_of("the reply is larger than --reply-cap-mib allows");
+		ok = false;
+	}
 	site->requests++;
 	site->errors += !ok;
-	answer(request, ok ? HTTP_OK : HTTP_INTERNAL, ok ? body : text_of(site->script.error));
+	answer(request, ok ? HTTP_OK : HTTP_INTERNAL, body);
 }
 
 /* Inside the site's tenant, if it has one. */
@@ -120,6 +129,7 @@ static void on_batch_ready(evutil_socket_t fd, short what, void *arg)
 		free(copy);
 	}
 	STAILQ_INIT(&tenants->answers);
+	tenants->answer_bytes = 0;
 }
 
 static void on_rescan(evutil_socket_t fd, short what, void *folder)
