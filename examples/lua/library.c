@@ -12,6 +12,7 @@
 
 enum {
 	MAX_CLOSE_STACK = 256 << 10,
+	MAX_DATE_FORMAT = 4096,
 };
 
 static _Thread_local uintptr_t stack_start;
@@ -98,6 +99,16 @@ static int call_held(lua_State *lua)
 	return status == LUA_OK ? 1 : lua_error(lua);
 }
 
+/* The watchdog waits for it, so it must be short. */
+static int os_date(lua_State *lua)
+{
+	size_t len;
+
+	luaL_optlstring(lua, 1, "", &len);
+	luaL_argcheck(lua, len <= MAX_DATE_FORMAT, 1, "format too long");
+	return call_held(lua);
+}
+
 /* The common form needs no calendar, and so leaves the collector's pace alone. */
 static int os_time(lua_State *lua)
 {
@@ -149,7 +160,7 @@ void library_open(lua_State *lua)
 	lua_newtable(lua);
 	keep(lua, "clock", NULL);
 	keep(lua, "difftime", NULL);
-	keep(lua, "date", call_held);
+	keep(lua, "date", os_date);
 	keep(lua, "time", os_time);
 	lua_setglobal(lua, LUA_OSLIBNAME);
 

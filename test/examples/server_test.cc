@@ -366,6 +366,14 @@ TEST_F(Server, ClientsThatDoNotReadHoldUpOnlyLargeReplies)
 	EXPECT_TRUE(eventually([&] { return get("/a?100000").status == 200; })) << "after the client has gone";
 }
 
+TEST_F(Server, ADateFormatTooLongToInterruptIsRefused)
+{
+	folder.write("a.lua", "function handle(n) return #os.date(('x'):rep(n)) end");
+	start({});
+	EXPECT_EQ(get("/a?4096"), ok("4096"));
+	EXPECT_THAT(get("/a?4097"), Fails(500, "format too long"));
+}
+
 TEST_F(Server, AScriptThatKeepsFailingHasToWait)
 {
 	folder.write("bad.lua", "error('no\\27[2Jgood')");
