@@ -8,9 +8,11 @@
 #include "watchdog.h"
 
 #include <err.h>
+#include <pthread.h>
 #include <setjmp.h>
 #include <time.h>
 #include <unistd.h>
+#include <xpfo/fault.h>
 
 #ifndef sigev_notify_thread_id
 #define sigev_notify_thread_id _sigev_un._tid
@@ -26,6 +28,7 @@ _Thread_local volatile sig_atomic_t watchdog_overdue;
 static _Thread_local volatile sig_atomic_t ticks_left; /* 0 outside a call */
 static _Thread_local sigjmp_buf way_out;
 static _Thread_local timer_t timer;
+static struct sigaction xpfo_segv, xpfo_bus;
 
 void watchdog_bite(void)
 {
@@ -44,13 +47,35 @@ static void on_tick(int signo)
 	}
 }
 
+/*
+ * After a violation libxpfo jumps out of watchdog_run(), and a tick must not jump back into that dead frame. So the
+ * hold that is taken here lasts until watchdog_cancel().
+ */
+static void on_fault(int signo, siginfo_t *info, void *context)
+{
+	watchdog_holds++;
+	(signo == SIGSEGV ? xpfo_segv : xpfo_bus).sa_sigaction(signo, info, context);
+	watchdog_holds--;
+}
+
+static void watch_faults(void)
+{
+	struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
+
+	if (xpfo_fault_handler_install() || sigaction(SIGSEGV, &action, &xpfo_segv) ||
+	    sigaction(SIGBUS, &action, &xpfo_bus))
+		err(1, "cannot install the watchdog's fault handler");
+}
+
 void watchdog_start(void)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	/* With SA_NODEFER the jump has no signal mask to restore, so a call need not save one. */
 	struct sigaction action = {.sa_handler = on_tick, .sa_flags = SA_RESTART | SA_NODEFER};
 	struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGVTALRM};
 	struct timespec tick = {.tv_nsec = TICK_MS * 1000000L};
 
+	pthread_once(&once, watch_faults);
 	event.sigev_notify_thread_id = gettid();
 	if (sigaction(SIGVTALRM, &action, NULL) || timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) ||
 	    timer_settime(timer, 0, &(struct itimerspec){tick, tick}, NULL))

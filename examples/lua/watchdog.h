@@ -6,7 +6,8 @@
 #include <signal.h>
 #include <stdbool.h>
 
-/* Starts the calling thread's timer, which takes SIGVTALRM. Exits on failure. */
+/* Starts the calling thread's timer, which takes SIGVTALRM, and gets in front of libxpfo's fault handler. Exits on
+ * failure. */
 void watchdog_start(void);
 void watchdog_stop(void);
 

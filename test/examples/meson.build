@@ -5,13 +5,13 @@ if not is_variable('lua_server')
   subdir_done()
 endif
 
-examples_test = executable('examples', 'demo_test.cc', 'program.cc', 'server_test.cc',
+examples_test = executable('examples', 'demo_test.cc', 'program.cc', 'server_test.cc', 'watchdog_test.cc',
   cpp_args: [
     '-DFIRST="@0@"'.format(first_example.full_path()),
     '-DDEMO="@0@"'.format(demo.full_path()),
     '-DLUA_SERVER="@0@"'.format(lua_server.full_path()),
   ],
-  dependencies: harness_dep,
+  dependencies: [harness_dep, script_dep],
   override_options: one_unit,
 )
 test('lua-examples', examples_test, args: '--gtest_brief=1', depends: [first_example, demo, lua_server], timeout: 120)
