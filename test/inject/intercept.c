@@ -85,16 +85,19 @@ WRAP(int, getrlimit64, (int resource, void *limit), (resource, limit), -1)
 WRAP(int, getcpu, (unsigned *cpu, unsigned *node), (cpu, node), -1)
 WRAP(int, sched_getcpu, (void), (), -1)
 WRAP(int, prctl, (int option, long a, long b, long c, long d), (option, a, b, c, d), -1)
-WRAP(int, sigaction, (int sig, const struct sigaction *action, struct sigaction *old), (sig, action, old), -1)
 
 WRAP_AND(int, pthread_create, (pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *arg),
 	(thread, attr, run, arg), EAGAIN, false, count(&threads, !result))
 WRAP(int, pthread_setname_np, (pthread_t thread, const char *name), (thread, name), ENOENT)
+
+#ifndef SANITIZED
 WRAP(int, pthread_key_create, (pthread_key_t *key, void (*destroy)(void *)), (key, destroy), EAGAIN)
 WRAP(int, pthread_setspecific, (pthread_key_t key, const void *value), (key, value), ENOMEM)
 WRAP(int, pthread_atfork, (void (*before)(void), void (*parent)(void), void (*child)(void)), (before, parent, child),
 	ENOMEM)
 WRAP(int, atexit, (void (*run)(void)), (run), -1)
+WRAP(int, sigaction, (int sig, const struct sigaction *action, struct sigaction *old), (sig, action, old), -1)
+#endif
 
 WRAP(int, io_uring_queue_init, (unsigned entries, struct io_uring *ring, unsigned flags), (entries, ring, flags),
 	-ENOMEM)

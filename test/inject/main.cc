@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
-// Fails each call that each operation makes to the system, in turn: inject POLICY [keys]
+// Fails each call that each operation makes to the system, in turn: inject POLICY [brief|keys]
 #include "trial.h"
 
 #include <csignal>
 #include <cstring>
 #include <set>
+#include <string_view>
 #include <sys/wait.h>
 #include <thread>
 
@@ -94,9 +95,11 @@ void fail_each_call(const Operation &operation, const Setting &setting)
 	}
 }
 
-// Every pair of choices occurs: all features or none, a plain tenant or a wiping and locking one, inside or outside.
-std::vector<Setting> settings_for(xpfo_policy policy, bool keys)
+// In the full list every pair of choices occurs: all features or none, a plain tenant or a wiping and locking one,
+// inside or outside.
+std::vector<Setting> settings_for(xpfo_policy policy, std::string_view extent)
 {
+	const bool keys = extent == "keys";
 	xpfo_pool_opts full = {};
 	full.size = sizeof(full);
 	full.policy = policy;
@@ -112,6 +115,8 @@ std::vector<Setting> settings_for(xpfo_policy policy, bool keys)
 	const unsigned secret = XPFO_TENANT_WIPE | XPFO_TENANT_LOCK;
 	if (keys)
 		return {{bare, 0, true}};
+	if (extent == "brief")
+		return {{full, 0, true}, {bare, secret, false}};
 	return {{full, 0, true}, {full, secret, false}, {bare, 0, false}, {bare, secret, true}, {bare, 0, true}};
 }
 
@@ -136,15 +141,17 @@ int try_operation(const Operation &operation, std::span<const Setting> settings)
 
 int main(int argc, char **argv)
 {
+	const std::string_view extent = argc > 2 ? argv[2] : "";
 	xpfo_policy policy;
-	if (argc < 2 || xpfo_policy_find(argv[1], &policy) != 0 || (argc > 2 && strcmp(argv[2], "keys") != 0)) {
-		fprintf(stderr, "usage: %s POLICY [keys]\n", argv[0]);
+	if (argc < 2 || xpfo_policy_find(argv[1], &policy) != 0 ||
+	    (argc > 2 && extent != "brief" && extent != "keys")) {
+		fprintf(stderr, "usage: %s POLICY [brief|keys]\n", argv[0]);
 		return 2;
 	}
 	for (const int sig : {SIGABRT, SIGALRM})
 		signal(sig, say_where); // NOLINT(bugprone-signal-handler,cert-msc54-cpp,cert-sig30-c): it only writes
 
-	const std::vector<Setting> settings = settings_for(policy, argc > 2);
+	const std::vector<Setting> settings = settings_for(policy, extent);
 	int failures = 0;
 	for (const Operation &operation : operations)
 		if (operation.scope != Scope::slow || policy == XPFO_POLICY_BATCHED)

@@ -5,15 +5,21 @@ wrapped = '''
   malloc calloc aligned_alloc realloc reallocarray free
   mmap64 munmap mprotect pkey_mprotect madvise ioctl mincore mbind pkey_alloc pkey_free
   memfd_create ftruncate64 fcntl64 lseek64 eventfd timerfd_create timerfd_settime getsockopt
-  getrlimit64 getcpu sched_getcpu prctl sigaction atexit syscall
-  pthread_create pthread_join pthread_setname_np pthread_key_create pthread_setspecific pthread_atfork
+  getrlimit64 getcpu sched_getcpu prctl syscall
+  pthread_create pthread_join pthread_setname_np
   pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock
   io_uring_queue_init io_uring_ring_dontfork io_uring_submit_and_wait __io_uring_get_cqe
   io_uring_register_buffers_update_tag
 '''.split()
 
+# A sanitizer's runtime is linked into the program, and calls these itself before it is ready for a wrapper.
+sanitized = get_option('b_sanitize') != 'none'
+if not sanitized
+  wrapped += ['pthread_key_create', 'pthread_setspecific', 'pthread_atfork', 'atexit', 'sigaction']
+endif
+
 intercept_dep = declare_dependency(
-  link_whole: static_library('intercept', 'intercept.c', dependencies: liburing),
+  link_whole: static_library('intercept', 'intercept.c', c_args: sanitized ? '-DSANITIZED' : [], dependencies: liburing),
   link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
   dependencies: insides_dep,
 )
@@ -28,14 +34,16 @@ runner_dep = declare_dependency(
 
 inject = executable('inject', 'operations.cc', dependencies: runner_dep, override_options: one_unit)
 
+# Sanitizers make it several times slower, and these two policies reach nearly all of the code.
 foreach policy : policies
-  test('inject.' + policy, inject, args: policy, suite: policy, timeout: 300)
+  test('inject.' + policy, inject, args: sanitized ? [policy, 'brief'] : policy, timeout: 300,
+    suite: policy in ['batched', 'deferred'] ? policy : [policy, 'nosan'])
 endforeach
 test('inject.vm.keys', inject, args: ['strict', 'keys'], suite: 'vm-only', timeout: 60)
 test('inject.all_wrapped', find_program('all-wrapped'), args: [xpfo_objects, wrapped], suite: 'nosan')
 
 # jemalloc replaces malloc, so it gets a program of its own, and none under a sanitizer.
-if is_variable('xpfo_jemalloc_dep') and get_option('b_sanitize') == 'none'
+if is_variable('xpfo_jemalloc_dep') and not sanitized
   inject_jemalloc = executable('inject-jemalloc', 'jemalloc_operations.cc', '../../lib/adapters/jemalloc.c',
     dependencies: [runner_dep, jemalloc], override_options: ['optimization=0'])
   foreach policy : ['batched', 'strict']
