@@ -6,6 +6,9 @@
 
 #include <initializer_list>
 
+// Each fuzzer defines this.
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
 class Script
 {
 public:

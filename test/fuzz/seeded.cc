@@ -1,13 +1,9 @@
 // SPDX-License-Identifier: MIT
 // Feeds a fuzzer random inputs where there is no libFuzzer: PROGRAM COUNT [FIRST_SEED]
-#include <csignal>
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <unistd.h>
+#include "script.h"
 
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+#include <csignal>
+#include <cstring>
 
 namespace
 {

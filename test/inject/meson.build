@@ -34,10 +34,11 @@ runner_dep = declare_dependency(
 
 inject = executable('inject', 'operations.cc', dependencies: runner_dep, override_options: one_unit)
 
-# Sanitizers make it several times slower, and these two policies reach nearly all of the code.
+# Two policies reach nearly all of the code, so the others, and the sanitizers, get less time.
 foreach policy : policies
-  test('inject.' + policy, inject, args: sanitized ? [policy, 'brief'] : policy, timeout: 300,
-    suite: policy in ['batched', 'deferred'] ? policy : [policy, 'nosan'])
+  central = policy in ['batched', 'deferred']
+  test('inject.' + policy, inject, args: central and not sanitized ? policy : [policy, 'brief'], timeout: 300,
+    suite: central ? policy : [policy, 'nosan'])
 endforeach
 test('inject.vm.keys', inject, args: ['strict', 'keys'], suite: 'vm-only', timeout: 60)
 test('inject.all_wrapped', find_program('all-wrapped'), args: [xpfo_objects, wrapped], suite: 'nosan')

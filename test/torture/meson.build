@@ -6,7 +6,7 @@ torture = executable('torture', 'main.cc', 'worker.cc',
   link_whole: static_library('sabotage', 'late_stores.c', 'sabotage.c',
     dependencies: insides_dep.partial_dependency(includes: true)),
   link_with: model_lib,
-  link_args: '-Wl,--wrap=flush_revoke,--wrap=os_file_punch,--wrap=os_barrier',
+  link_args: '-Wl,--wrap=flush_revoke,--wrap=os_file_punch,--wrap=os_file_is_hole,--wrap=os_barrier',
   dependencies: intercept_dep,
   override_options: one_unit,
 )
@@ -23,12 +23,12 @@ test('torture.vm', torture, args: ['--policy', 'deferred'], suite: 'vm-only')
 
 # Each ends at the first leak, long before its time is up.
 foreach safeguard, case : {
-  'revocation': ['batched', 'LEAK in the host view'],
-  'close': ['batched', 'LEAK in a tenant view'],
-  'wipe': ['batched', 'LEAK in new memory'],
-  'barrier': ['deferred', 'LEAK in the host view'],
+  'revocation': ['batched', 'the host view'],
+  'close': ['batched', 'a tenant view'],
+  'wipe': ['batched', ''],
+  'barrier': ['deferred', 'the host view'],
 }
-  test('torture.without_' + safeguard, find_program('../tools/expect'),
+  test('torture.without_' + safeguard, find_program('must-leak'),
     args: [case[1], torture, '--policy', case[0], '--late-stores', '--without', safeguard, '--seconds', '100'],
     suite: 'nosan',
     timeout: 120,

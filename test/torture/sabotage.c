@@ -34,6 +34,7 @@ static bool has(const char *safeguard)
 
 __typeof__(flush_revoke) __real_flush_revoke, __wrap_flush_revoke;
 __typeof__(os_file_punch) __real_os_file_punch, __wrap_os_file_punch;
+__typeof__(os_file_is_hole) __real_os_file_is_hole, __wrap_os_file_is_hole;
 __typeof__(os_barrier) __real_os_barrier, __wrap_os_barrier;
 
 int __wrap_flush_revoke(struct flush *flush, struct frame_run run)
@@ -45,6 +46,12 @@ void __wrap_os_file_punch(const struct os_file *file, size_t offset, size_t len)
 {
 	if (has("wipe"))
 		__real_os_file_punch(file, offset, len);
+}
+
+/* The library checks some of its punches, and would refuse to go on. */
+bool __wrap_os_file_is_hole(const struct os_file *file, size_t offset, size_t len)
+{
+	return !has("wipe") || __real_os_file_is_hole(file, offset, len);
 }
 
 int __wrap_os_barrier(void)
