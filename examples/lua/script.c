@@ -118,8 +118,7 @@ static bool run(struct call call, struct text *out)
 
 	watchdog_cancel();
 	set_error(script, !error ? "time limit exceeded" : error == -EFAULT ? fault.message : xpfo_last_error());
-	/* Too damaged to close. A tenant gives its memory back anyway; on malloc it is lost, and counts against the
-	 * cap. */
+	/* Too damaged to close. A tenant gives its memory back anyway; on malloc it is lost, and still counted. */
 	script->lua = NULL;
 	if (script->tenant)
 		xpfo_tenant_retire(script->tenant, 0);

@@ -52,7 +52,9 @@ static void tend(struct xpfo_tenant *tenant, struct os_ring *ring)
 	if (tenant_lock_all(tenant))
 		return;
 	hold_age(tenant, ring);
-	view_shed(tenant, idle);
+	/* Whoever marks a tenant hot wants no faults when it wakes. */
+	if (!tenant->marked_hot)
+		view_shed(tenant, idle);
 	/* Under the tenant's lock, so that a free cannot slip in between and count on being watched. */
 	if (idle && !tenant->unswept && !tenant->apart && !tenant->huge_free && !heat_rank(tenant, heat_epoch())) {
 		tenant->paid_us = 0;

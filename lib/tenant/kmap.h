@@ -4,9 +4,10 @@
 
 #include "tenant/area.h"
 
-/* These two are called with the tenant's lock, and count a long copy as a window. The second gives -EBUSY for the
- * first's true. */
+/* Called with the tenant's lock. A long copy counts as a window. */
 bool windows_overlap(const struct xpfo_tenant *tenant, struct frame_run run);
+
+/* -EBUSY if any does. */
 MUST_USE int windows_check_clear(const struct xpfo_tenant *tenant, struct frame_run run);
 
 /* Unmaps all but the calling thread's first count kmaps. */

@@ -47,33 +47,41 @@ struct xpfo_tenant {
 	/* Held while frames are worked on with lock dropped, and by whoever would change their owner meanwhile. */
 	pthread_mutex_t upkeep;
 
-	pthread_mutex_t lock; /* guards what follows, and the flags of its pages */
-	struct area *areas;   /* oldest first */
-	struct ranges gifts;  /* of the tenant view: its frames outside its areas */
-	struct range copying; /* the pages under a long copy, which count as mapped */
+	pthread_mutex_t lock; /* guards the next four groups, and the flags of its pages */
+
+	/* What it owns. Counts are of pages. */
+	struct area *areas;  /* oldest first */
+	struct ranges gifts; /* of the tenant view: its frames outside its areas */
 	size_t max_bytes;
 	size_t pages, peak_pages; /* handed out, gifts included */
-	size_t cached;            /* held but free; the pool is charged for pages + cached */
-	size_t cached_low;        /* the least since the keeper last looked: that many were not needed */
-	size_t huge;              /* in huge blocks */
-	size_t huge_free;         /* cached in huge blocks */
-	size_t huge_untouched;    /* handed out, but resident only because their block became huge */
-	size_t soft_protected;    /* write-protected with mprotect */
-	size_t grown;             /* newly held since its view was last shed */
-	unsigned entered;         /* threads that keep the view open; unused with keys */
-	unsigned spares;          /* reserved for closing the view */
-	unsigned open_windows;
-	unsigned surveyed; /* the epoch in which its blocks were last sized up for huge pages */
-	unsigned paid_us;  /* what its small pages have added to its switches while it was warm */
-	bool apart;        /* it has mappings of its own */
-	bool apart_stale;  /* and gifts that have not */
-	bool unsurveyed;   /* it has grown since then */
-	bool reclaimable;  /* it is on the list, or being reclaimed from */
+
+	/* Its cache: see hold.h. */
+	size_t cached;     /* held but free; the pool is charged for pages + cached */
+	size_t cached_low; /* the least since the keeper last looked: that many were not needed */
 	bool unswept;      /* it has freed pages that the keeper has not dealt with */
+	bool reclaimable;  /* it is on the pool's list, or being reclaimed from */
+
+	/* Its views: see view.h and kmap.h. */
+	bool apart;       /* it has mappings of its own */
+	bool apart_stale; /* and ranges that do not */
+	unsigned entered; /* threads that keep it open; unused with keys */
+	unsigned spares;  /* reserved for closing it */
+	unsigned open_windows;
+	struct range copying;  /* the pages under a long copy, which count as mapped */
+	size_t soft_protected; /* write-protected with mprotect */
+	size_t grown;          /* newly held since it was last shed */
+
+	/* Its huge pages: see huge.h. */
+	size_t huge;           /* in huge blocks */
+	size_t huge_free;      /* cached in huge blocks */
+	size_t huge_untouched; /* handed out, but resident only because their block became huge */
+	unsigned paid_us;      /* what its small pages have added to its switches while it was warm */
+	unsigned surveyed;     /* the epoch in which its blocks were last sized up */
+	bool unsurveyed;       /* it has grown since then */
 
 	/* The keeper's own: what it saw at its last visit. */
-	unsigned seen_enters;
 	bool seen_idle;
+	unsigned seen_enters;
 
 	bool shut_by_pool;                          /* under the pool's lock, like the links */
 	struct list link, watch_link, reclaim_link; /* in pool->tenants, keeper->watched and pool->reclaimable */
