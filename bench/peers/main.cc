@@ -67,9 +67,7 @@ class Progress : public benchmark::BenchmarkReporter
 	}
 };
 
-} // namespace
-
-int main(int argc, char **argv)
+int run(int argc, char **argv)
 {
 	benchmark::Initialize(&argc, argv, usage);
 	char **const end = std::remove(argv + 1, argv + argc, std::string_view("--smoke"));
@@ -95,4 +93,16 @@ int main(int argc, char **argv)
 		return 2;
 	print_tables(results);
 	return failed;
+}
+
+} // namespace
+
+int main(int argc, char **argv)
+{
+	try {
+		return run(argc, argv);
+	} catch (const std::exception &error) {
+		fprintf(stderr, "xpfo-peers: %s\n", error.what());
+		return 1;
+	}
 }

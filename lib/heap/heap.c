@@ -96,7 +96,7 @@ static inline struct span *find_quickly(struct cache *cache, const void *ptr, si
 		return NULL;
 
 	size_t page = offset_from(cache->base, ptr) >> page_shift;
-	struct span *slab = likely(page < cache->pages) ? load_relaxed(&cache->spans[page]) : NULL;
+	struct span *slab = likely(page < load_relaxed(&cache->pages)) ? load_relaxed(&cache->spans[page]) : NULL;
 
 	if (likely(slab) && likely(load_relaxed(&slab->owner) == cache) && slab_index(slab, ptr, index) &&
 	    likely(slab_is_live(slab, *index)))

@@ -49,7 +49,7 @@ struct zone {
 struct cache {
 	/* The map that served the last lookup. A stale one does no harm, as the span's own fields are checked. */
 	char *base;
-	size_t pages;
+	atomic_size_t pages; /* anyone may set it to 0, which sends the next free down the slow path */
 	_Atomic(struct span *) *spans;
 
 	struct heap *heap;

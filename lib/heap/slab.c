@@ -95,6 +95,7 @@ static void deliver(struct cache *cache, struct span *slab)
 	slab->queued = true;
 	slab->next_pending = load_relaxed(&owner->pending);
 	store_relaxed(&owner->pending, slab);
+	store_relaxed(&owner->pages, 0);
 }
 
 void slabs_collect(struct cache *cache)

@@ -25,7 +25,7 @@ struct span *span_find(struct cache *cache, const void *ptr)
 	if (!map)
 		return NULL;
 	cache->base = map->base;
-	cache->pages = map->pages;
+	store_relaxed(&cache->pages, map->pages);
 	cache->spans = map->spans;
 
 	size_t page = offset_from(map->base, ptr) >> page_shift;
@@ -177,7 +177,7 @@ void spans_tidy(struct heap *heap)
 		}
 	}
 	for (struct cache *cache = heap->caches; cache; cache = cache->next)
-		cache->pages = 0;
+		store_relaxed(&cache->pages, 0);
 	heap->outgrown = false;
 }
 

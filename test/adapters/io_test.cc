@@ -216,6 +216,7 @@ TEST_F(Socket, LeavesNoCopyInHostMemory)
 
 	const std::string copy = peer_receives();
 	EXPECT_NE(find_in_host_memory(secret), "") << "the scan misses a copy that is there";
+	EXPECT_FALSE(copy.empty());
 }
 
 // The same, with a ring that has two empty slots.
