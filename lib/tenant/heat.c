@@ -166,6 +166,13 @@ static bool must_stop(const struct sharing *sharing)
 	return sharing->unfinished || sharing->failures >= FAILURES_MAX;
 }
 
+/* A block that is mostly padding buys little, so a tenant that is only warm must leave half of the budget for others.
+ */
+static size_t room_wanted(const struct sharing *sharing, const struct block *block, unsigned heat)
+{
+	return block->padding + (heat < HEAT_HOT && block->padding > BLOCK_PAGES / 2 ? sharing->budget / 2 : 0);
+}
+
 /* The locks are dropped between blocks, and while other tenants are demoted. */
 static void promote(struct sharing *sharing, struct ranked *entry)
 {
@@ -174,7 +181,8 @@ static void promote(struct sharing *sharing, struct ranked *entry)
 
 	while (!tenant_lock_all(tenant)) {
 		bool found = huge_next_block(tenant, &block);
-		bool fits = found && (!block.padding || !excess(sharing, block.padding));
+		size_t wanted = found ? room_wanted(sharing, &block, entry->heat) : 0;
+		bool fits = found && (!wanted || !excess(sharing, wanted));
 		int err = fits ? huge_promote(tenant, &block, sharing->ring) : 0;
 
 		sharing->failures += err < 0;
@@ -184,7 +192,8 @@ static void promote(struct sharing *sharing, struct ranked *entry)
 		tenant_unlock_all(tenant);
 		if (!found || must_stop(sharing))
 			return;
-		if (err == OVER_POOL_CAP || (!fits && !make_room(sharing, block.padding, entry->heat)))
+		if (err == OVER_POOL_CAP ||
+		    (!fits && (wanted > block.padding || !make_room(sharing, wanted, entry->heat))))
 			tenant->no_room = true;
 		else if (!fits)
 			continue;
