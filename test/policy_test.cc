@@ -104,6 +104,17 @@ TEST_F(Deferred, EachContextSwitchDrains)
 	}
 }
 
+TEST_F(Deferred, PaddingIsNotLeftInTheKeepersQueue)
+{
+	opts.ceiling_bytes = 16 * MiB;
+	with_deadline(never);
+	NEED_FEATURE(pool, XPFO_FEATURE_HUGE_PAGES);
+	hot_pages(alice, MiB / 2, 's');
+	char *host = host_address(alloc_pages(alice, page));
+	const Inside inside(alice);
+	EXPECT_EQ(access_to(host), Access::none);
+}
+
 TEST_F(Deferred, CeilingDrains)
 {
 	opts.ceiling_bytes = 4 * page;

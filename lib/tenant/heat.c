@@ -166,11 +166,11 @@ static bool must_stop(const struct sharing *sharing)
 	return sharing->unfinished || sharing->failures >= FAILURES_MAX;
 }
 
-/* A block that is mostly padding buys little, so a tenant that is only warm must leave half of the budget for others.
+/* A block that is mostly padding buys little, so a barely warm tenant must leave half of the budget for others.
  */
 static size_t room_wanted(const struct sharing *sharing, const struct block *block, unsigned heat)
 {
-	return block->padding + (heat < HEAT_HOT && block->padding > BLOCK_PAGES / 2 ? sharing->budget / 2 : 0);
+	return block->padding + (heat < HEAT_HOT / 8 && block->padding > BLOCK_PAGES / 2 ? sharing->budget / 2 : 0);
 }
 
 /* The locks are dropped between blocks, and while other tenants are demoted. */

@@ -105,6 +105,8 @@ int huge_promote(struct xpfo_tenant *tenant, const struct block *block, struct o
 		hold_watch(tenant);
 		return err;
 	}
+	/* Whoever gets a page of the padding later cannot know of a revocation in this thread's queue. */
+	flush_settle(&tenant->pool->flush, run_host(run), run_len(run));
 	/* Counted first, so that no free punches the block meanwhile. */
 	count_blocks(tenant, area_piece(area, block->first, block->pages), 1);
 	if (!collapse(tenant, run, ring) && !collapse_singly(tenant, area, run, ring))
