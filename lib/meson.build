@@ -53,7 +53,6 @@ xpfo_sources = files(
   'frame/loose.c',
 
   'os/bell.c',
-  'os/chores.c',
   'os/file.c',
   'os/io.c',
   'os/keys.c',

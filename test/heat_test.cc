@@ -109,13 +109,6 @@ TEST_F(HugePages, AreRealAndKeepTheContents)
 	EXPECT_EQ(stats_of(alice).padding_bytes, 0U);
 }
 
-TEST_F(HugePages, ComeWithoutIoUring)
-{
-	opts.disabled_features |= 1U << XPFO_FEATURE_IO_URING;
-	rebuild();
-	EXPECT_EQ(mapped_huge(hot_pages(alice, MiB, 's')), huge_page);
-}
-
 TEST_F(HugePages, PaddingIsChargedToThePoolAndHandedOutZeroed)
 {
 	must(xpfo_tenant_set_cap(alice, MiB));
@@ -169,8 +162,6 @@ TEST_F(HugePages, FollowTheLoadWithNoHint)
 TEST_F(HugePages, WaitTimesOutWhileTheKernelHasNone)
 {
 	IN_OWN_PROCESS();
-	opts.disabled_features |= 1U << XPFO_FEATURE_IO_URING;
-	rebuild();
 	char *pages = fill(alloc_pages(alice, MiB), MiB, 's');
 	deny_syscalls({"madvise"}, EAGAIN);
 	must(xpfo_tenant_set_hot(alice, true));

@@ -76,7 +76,7 @@ enum xpfo_isolation {
 enum xpfo_feature {
 	XPFO_FEATURE_USERFAULTFD, /* write-unprotect with no shootdown */
 	XPFO_FEATURE_MEMBARRIER,  /* deferred queues with no fence */
-	XPFO_FEATURE_IO_URING,    /* background work in batches */
+	XPFO_FEATURE_IO_URING,    /* I/O on a closed tenant with no copy: see xpfo_io_register() */
 	XPFO_FEATURE_HUGE_PAGES,  /* a switch that does not depend on the heap's size */
 	XPFO_FEATURE_KEYS,        /* XPFO_ISOLATE_THREADS */
 	XPFO_FEATURE_NUMA,        /* placing a tenant on a node */

@@ -9,6 +9,14 @@
 
 #include "util/error.h"
 
+const char *os_ring_probe(void)
+{
+	struct io_uring_params params = {0};
+
+	/* Only a kernel that would make a ring goes on to object to its size. */
+	return syscall(SYS_io_uring_setup, 0, &params) < 0 && errno == EINVAL ? NULL : "io_uring is denied or missing";
+}
+
 int os_ring_set_buffer(struct io_uring *ring, unsigned slot, void *addr, size_t len)
 {
 	struct iovec range = {addr, len};

@@ -6,6 +6,9 @@
 
 struct io_uring;
 
+/* Returns NULL if the process may make rings, or why not. */
+const char *os_ring_probe(void);
+
 /* Replaces one fixed buffer of a ring, or empties the slot if addr is NULL. A failure leaves the slot as it was. */
 MUST_USE int os_ring_set_buffer(struct io_uring *ring, unsigned slot, void *addr, size_t len);
 

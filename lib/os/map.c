@@ -107,12 +107,21 @@ const char *os_huge_probe(void)
 	return huge_pages_denied() ? "transparent_hugepage/shmem_enabled is set to deny" : NULL;
 }
 
-bool os_allow_huge(void *addr, size_t len, bool allow)
+static bool allow_huge(void *addr, size_t len, bool allow)
 {
 	for (unsigned tries = 0; tries < OS_TRIES; tries++)
 		if (!madvise(addr, len, allow ? MADV_HUGEPAGE : MADV_NOHUGEPAGE))
 			return true;
 	return false;
+}
+
+bool os_collapse(void *addr, size_t len)
+{
+	/* Huge pages are forbidden at all other times, so that none appears outside the budget. */
+	bool done = allow_huge(addr, len, true) && !madvise(addr, len, MADV_COLLAPSE);
+
+	allow_huge(addr, len, false);
+	return done;
 }
 
 size_t os_resident_in_block(void *addr)

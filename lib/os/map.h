@@ -54,8 +54,8 @@ void os_unlock(void *addr, size_t len);
 /* Returns NULL if 2 MiB of a memory file can be collapsed into a huge page, or why not. */
 const char *os_huge_probe(void);
 
-/* A collapse needs this on. It is off otherwise, so that no huge page appears outside the budget. */
-bool os_allow_huge(void *addr, size_t len, bool allow);
+/* Returns whether the range is now all huge pages. */
+bool os_collapse(void *addr, size_t len);
 
 /* How many of the 512 pages from addr are in memory; 0 if that cannot be told. */
 size_t os_resident_in_block(void *addr);

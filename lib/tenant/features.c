@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Which kernel features a pool uses, and why not. */
-#include "os/chores.h"
+#include "os/io.h"
 #include "os/numa.h"
 #include "os/thread.h"
 #include "os/uffd.h"
@@ -21,15 +21,6 @@ const char *xpfo_feature_name(enum xpfo_feature feature)
 	return (unsigned)feature < FEATURE_COUNT ? names[feature] : NULL;
 }
 
-static const char *probe_ring(void)
-{
-	struct os_ring *ring;
-	const char *why_not = os_ring_open(&ring);
-
-	os_ring_close(ring);
-	return why_not;
-}
-
 static const char *probe_keys(const struct xpfo_pool *pool)
 {
 	if (!os_keys_present())
@@ -39,7 +30,7 @@ static const char *probe_keys(const struct xpfo_pool *pool)
 
 static const char *probe(struct xpfo_pool *pool, enum xpfo_feature feature)
 {
-	if (pool_disables(pool, feature))
+	if (pool->opts.disabled_features & 1U << feature)
 		return "opts->disabled_features turns it off";
 	switch (feature) {
 	case XPFO_FEATURE_USERFAULTFD:
@@ -47,7 +38,7 @@ static const char *probe(struct xpfo_pool *pool, enum xpfo_feature feature)
 	case XPFO_FEATURE_MEMBARRIER:
 		return os_barrier_probe();
 	case XPFO_FEATURE_IO_URING:
-		return probe_ring();
+		return os_ring_probe();
 	case XPFO_FEATURE_HUGE_PAGES:
 		return os_huge_probe();
 	case XPFO_FEATURE_KEYS:
@@ -57,18 +48,14 @@ static const char *probe(struct xpfo_pool *pool, enum xpfo_feature feature)
 	}
 }
 
-void pool_note_feature(struct xpfo_pool *pool, enum xpfo_feature feature, const char *why_not)
-{
-	pool->why_not[feature] = why_not;
-	atomic_fetch_or(&pool->probed, 1U << feature);
-}
-
 bool pool_has(struct xpfo_pool *pool, enum xpfo_feature feature)
 {
 	if (unlikely(!(pool->probed & 1U << feature))) {
 		pthread_mutex_lock(&pool->lock);
-		if (!(pool->probed & 1U << feature))
-			pool_note_feature(pool, feature, probe(pool, feature));
+		if (!(pool->probed & 1U << feature)) {
+			pool->why_not[feature] = probe(pool, feature);
+			atomic_fetch_or(&pool->probed, 1U << feature);
+		}
 		pthread_mutex_unlock(&pool->lock);
 	}
 	return !pool->why_not[feature];

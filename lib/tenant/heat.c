@@ -87,7 +87,6 @@ void heat_share_mappings(struct xpfo_pool *pool, struct ranked *all, size_t n)
 
 struct sharing {
 	struct xpfo_pool *pool;
-	struct os_ring *ring;
 	struct ranked *all;
 	size_t n;
 	size_t budget; /* pages of padding */
@@ -97,14 +96,14 @@ struct sharing {
 	bool exhausted;  /* a hotter tenant already found too little to displace */
 };
 
-static void demote(struct sharing *sharing, struct ranked *entry)
+static void demote(struct ranked *entry)
 {
 	entry->huge_free = 0;
 	if (tenant_lock_all(entry->tenant))
 		return;
 	entry->tenant->paid_us = 0;
 	huge_split_padded(entry->tenant);
-	hold_release(entry->tenant, SIZE_MAX, sharing->ring);
+	hold_release(entry->tenant, SIZE_MAX);
 	tenant_unlock_all(entry->tenant);
 }
 
@@ -128,7 +127,7 @@ static bool displace(struct sharing *sharing, size_t more, unsigned below, bool 
 			continue;
 		needed -= min(needed, entry->huge_free);
 		if (for_real)
-			demote(sharing, entry);
+			demote(entry);
 	}
 	return !needed;
 }
@@ -183,7 +182,7 @@ static void promote(struct sharing *sharing, struct ranked *entry)
 		bool found = huge_next_block(tenant, &block);
 		size_t wanted = found ? room_wanted(sharing, &block, entry->heat) : 0;
 		bool fits = found && (!wanted || !excess(sharing, wanted));
-		int err = fits ? huge_promote(tenant, &block, sharing->ring) : 0;
+		int err = fits ? huge_promote(tenant, &block) : 0;
 
 		sharing->failures += err < 0;
 		sharing->unfinished = fits && !err && os_now() > sharing->until;
@@ -201,12 +200,11 @@ static void promote(struct sharing *sharing, struct ranked *entry)
 	}
 }
 
-bool heat_share_huge_pages(struct xpfo_pool *pool, struct ranked *all, size_t n, struct os_ring *ring)
+bool heat_share_huge_pages(struct xpfo_pool *pool, struct ranked *all, size_t n)
 {
 	size_t handed_out = pool->frames.charged - min(pool->frames.charged, pool->padding);
 	struct sharing sharing = {
 		.pool = pool,
-		.ring = ring,
 		.all = all,
 		.n = n,
 		.budget = pool->opts.hot_bytes ? pool->opts.hot_bytes >> page_shift
@@ -216,7 +214,7 @@ bool heat_share_huge_pages(struct xpfo_pool *pool, struct ranked *all, size_t n,
 
 	for (size_t i = 0; i < n; i++)
 		if (all[i].huge_free && !all[i].heat)
-			demote(&sharing, &all[i]);
+			demote(&all[i]);
 	/* Padding grows when hot tenants free pages. */
 	displace(&sharing, 0, UINT32_MAX, true);
 	for (size_t i = 0; i < n && !must_stop(&sharing); i++)

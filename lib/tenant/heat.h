@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "os/chores.h"
 #include "os/thread.h"
 #include "tenant/tenant.h"
 
@@ -74,4 +73,4 @@ struct ranked {
 void heat_share_mappings(struct xpfo_pool *pool, struct ranked *all, size_t n);
 
 /* Returns true if it stopped early, so that the ranking can be renewed. */
-bool heat_share_huge_pages(struct xpfo_pool *pool, struct ranked *all, size_t n, struct os_ring *ring);
+bool heat_share_huge_pages(struct xpfo_pool *pool, struct ranked *all, size_t n);

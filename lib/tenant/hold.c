@@ -128,38 +128,20 @@ void hold_freed(struct xpfo_tenant *tenant, struct piece piece)
 	}
 }
 
-/* Cached pages that are kept from reuse until they have been punched. */
-struct batch {
-	struct xpfo_tenant *tenant;
-	struct area *area;
-	struct os_ring *ring;
-	size_t count;
-	struct os_chore chores[OS_CHORES_MAX];
-};
-
-static void finish_batch(struct batch *batch)
+/* The pages are kept from reuse while the lock is dropped for the punch. */
+static void release_run(struct xpfo_tenant *tenant, struct area *area, size_t first, size_t n)
 {
-	struct area *area = batch->area;
-
-	if (!batch->count)
-		return;
-	tenant_unlock(batch->tenant);
-	os_punch_all(batch->ring, batch->chores, batch->count);
-	tenant_relock(batch->tenant);
-	for (size_t i = 0; i < batch->count; i++) {
-		size_t first = (batch->chores[i].offset - area->extent->offset) >> page_shift;
-		size_t n = batch->chores[i].len >> page_shift;
-
-		let_go(batch->tenant, area_piece(area, first, n));
-		runs_put(&area->runs, first, n);
-	}
-	batch->count = 0;
+	runs_take(&area->runs, first, n);
+	tenant_unlock(tenant);
+	run_punch((struct frame_run){area->extent, first, n});
+	tenant_relock(tenant);
+	let_go(tenant, area_piece(area, first, n));
+	runs_put(&area->runs, first, n);
 }
 
-/* Adds the cached pages of one block to the batch, and returns how many. */
-static size_t release_block(struct batch *batch, size_t first, size_t quota)
+/* Returns the cached pages of one block to the system, and says how many. */
+static size_t release_block(struct xpfo_tenant *tenant, struct area *area, size_t first, size_t quota)
 {
-	struct area *area = batch->area;
 	size_t end = min(first + BLOCK_PAGES, area->reach), released = 0;
 
 	if (area->flags[first] & PAGE_HUGE) {
@@ -167,61 +149,46 @@ static size_t release_block(struct batch *batch, size_t first, size_t quota)
 
 		if (quota < BLOCK_PAGES || piece_count(block, PAGE_OWNED))
 			return 0;
-		huge_split(batch->tenant, block);
+		huge_split(tenant, block);
 	}
 	/* A block that has nothing left to protect may become huge again. */
 	if (!piece_count(area_piece(area, first, end - first), PAGE_RAW))
-		protect_forget(batch->tenant, area_piece(area, first, end - first));
-	/* By index, as the flags may move whenever a batch is finished. */
+		protect_forget(tenant, area_piece(area, first, end - first));
+	/* By index, as the flags may move whenever the lock is dropped. */
 	for (size_t at = first, n; at < end; at += n) {
-		const uint16_t mask = PAGE_HELD | PAGE_OWNED | PAGE_IO;
+		const uint16_t mask = PAGE_HELD | PAGE_OWNED | PAGE_IO, state = area->flags[at] & mask;
 
 		n = flags_run(area->flags + at, end - at, mask);
-
-		struct frame_run run = {area->extent, at, n};
-
-		if ((area->flags[at] & mask) == (PAGE_HELD | PAGE_IO) &&
-		    end_io(batch->tenant, area_piece(area, at, n))) {
+		if (state == (PAGE_HELD | PAGE_IO) && end_io(tenant, area_piece(area, at, n))) {
 			runs_put(&area->runs, at, n);
-			continue;
+		} else if (state == PAGE_HELD && !windows_overlap(tenant, (struct frame_run){area->extent, at, n})) {
+			release_run(tenant, area, at, n);
+			released += n;
 		}
-		if ((area->flags[at] & mask) != PAGE_HELD || windows_overlap(batch->tenant, run))
-			continue;
-		runs_take(&area->runs, at, n);
-		batch->chores[batch->count++] = (struct os_chore){run_file(run), run_offset(run), run_len(run), false};
-		released += n;
-		if (batch->count == OS_CHORES_MAX)
-			finish_batch(batch);
 	}
 	return released;
 }
 
-void hold_release(struct xpfo_tenant *tenant, size_t quota, struct os_ring *ring)
+void hold_release(struct xpfo_tenant *tenant, size_t quota)
 {
-	struct batch batch = {.tenant = tenant, .ring = ring};
-
 	quota = min(quota, tenant->cached);
-	while (quota && batch.area != tenant->areas) {
-		struct area *area = tenant->areas;
-
-		while (area->next != batch.area)
+	for (struct area *done = NULL, *area; quota && done != tenant->areas; done = area) {
+		for (area = tenant->areas; area->next != done;)
 			area = area->next;
-		batch.area = area;
 		for (size_t end = round_up(area->reach, BLOCK_PAGES); end && quota; end -= BLOCK_PAGES)
-			quota -= min(quota, release_block(&batch, end - BLOCK_PAGES, quota));
-		finish_batch(&batch);
+			quota -= min(quota, release_block(tenant, area, end - BLOCK_PAGES, quota));
 		area_shrink(tenant, area);
 	}
 }
 
-void hold_age(struct xpfo_tenant *tenant, struct os_ring *ring)
+void hold_age(struct xpfo_tenant *tenant)
 {
 	size_t unneeded = tenant->cached_low;
 
 	if (tenant->unswept) {
 		tenant->unswept = unneeded < tenant->cached;
 		if (unneeded << page_shift > KEPT_BYTES)
-			hold_release(tenant, unneeded, ring);
+			hold_release(tenant, unneeded);
 	}
 	tenant->cached_low = tenant->cached;
 }
@@ -243,7 +210,7 @@ int xpfo_tenant_trim(struct xpfo_tenant *tenant)
 
 	if (err)
 		return err;
-	hold_release(tenant, SIZE_MAX, NULL);
+	hold_release(tenant, SIZE_MAX);
 	tenant_unlock_all(tenant);
 	return 0;
 }
@@ -267,7 +234,7 @@ static void reclaim_from(struct xpfo_tenant *tenant)
 	if (trim_heap(tenant))
 		return;
 	huge_split_padded(tenant);
-	hold_release(tenant, SIZE_MAX, NULL);
+	hold_release(tenant, SIZE_MAX);
 	tenant->reclaimable = false;
 	if (tenant->cached)
 		note_reclaimable(tenant);

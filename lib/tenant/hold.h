@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "os/chores.h"
 #include "tenant/area.h"
 
 /* A tenant may keep this much for good: less than it costs to have the keeper visit it. */
@@ -42,10 +41,10 @@ static inline void hold_unblocked(struct xpfo_tenant *tenant)
 }
 
 /* The keeper's regular visit: returns the pages that were not needed since the last. Needs upkeep too. */
-void hold_age(struct xpfo_tenant *tenant, struct os_ring *ring);
+void hold_age(struct xpfo_tenant *tenant);
 
 /* Returns up to quota cached pages, from the top. Needs upkeep too, as it drops the lock while it punches. */
-void hold_release(struct xpfo_tenant *tenant, size_t quota, struct os_ring *ring);
+void hold_release(struct xpfo_tenant *tenant, size_t quota);
 
 /* Makes tenants return all that they can until n pages fit under the pool's cap, or else fails. Called with no lock. */
 MUST_USE bool hold_reclaim(struct xpfo_pool *pool, size_t n);

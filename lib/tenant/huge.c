@@ -69,25 +69,23 @@ static void count_blocks(struct xpfo_tenant *tenant, struct piece blocks, int si
 	                 sign * (ptrdiff_t)(blocks.run.n - piece_count(blocks, PAGE_OWNED)));
 }
 
-static bool collapse(struct xpfo_tenant *tenant, struct frame_run run, struct os_ring *ring)
+static bool collapse(struct xpfo_tenant *tenant, struct frame_run run)
 {
 	tenant_unlock(tenant);
 
-	bool done = os_allow_huge(run_view(run), run_len(run), true) &&
-	            os_collapse(ring, run_file(run), run_offset(run), run_len(run));
+	bool done = os_collapse(run_view(run), run_len(run));
 
-	os_allow_huge(run_view(run), run_len(run), false);
 	tenant_relock(tenant);
 	return done;
 }
 
 /* After a collapse has failed somewhere in the run, finds out where. Blocks that are already huge succeed at once. */
-static bool collapse_singly(struct xpfo_tenant *tenant, struct area *area, struct frame_run run, struct os_ring *ring)
+static bool collapse_singly(struct xpfo_tenant *tenant, struct area *area, struct frame_run run)
 {
 	bool all = true;
 
 	for (size_t at = 0; at < run.n; at += BLOCK_PAGES) {
-		if (run.n > BLOCK_PAGES && collapse(tenant, run_part(run, at, BLOCK_PAGES), ring))
+		if (run.n > BLOCK_PAGES && collapse(tenant, run_part(run, at, BLOCK_PAGES)))
 			continue;
 		huge_split(tenant, area_piece(area, run.first + at, BLOCK_PAGES));
 		all = false;
@@ -95,7 +93,7 @@ static bool collapse_singly(struct xpfo_tenant *tenant, struct area *area, struc
 	return all;
 }
 
-int huge_promote(struct xpfo_tenant *tenant, const struct block *block, struct os_ring *ring)
+int huge_promote(struct xpfo_tenant *tenant, const struct block *block)
 {
 	struct area *area = block->area;
 	struct frame_run run = {area->extent, block->first, block->pages};
@@ -109,7 +107,7 @@ int huge_promote(struct xpfo_tenant *tenant, const struct block *block, struct o
 	flush_settle(&tenant->pool->flush, run_host(run), run_len(run));
 	/* Counted first, so that no free punches the block meanwhile. */
 	count_blocks(tenant, area_piece(area, block->first, block->pages), 1);
-	if (!collapse(tenant, run, ring) && !collapse_singly(tenant, area, run, ring))
+	if (!collapse(tenant, run) && !collapse_singly(tenant, area, run))
 		return -EAGAIN;
 	/* Nothing tells whether the tenant ever uses these, so they stay charged until it frees huge pages. */
 	huge_add_padding(tenant, &tenant->huge_untouched,

@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "os/chores.h"
 #include "tenant/area.h"
 
 struct block {
@@ -20,7 +19,7 @@ struct block {
 bool huge_next_block(struct xpfo_tenant *tenant, struct block *block);
 
 /* Needs upkeep too, as it drops the lock during the collapse. Returns 0, -errno or OVER_POOL_CAP. */
-int huge_promote(struct xpfo_tenant *tenant, const struct block *block, struct os_ring *ring);
+int huge_promote(struct xpfo_tenant *tenant, const struct block *block);
 
 /* The blocks under a piece stop counting as huge, and their padding becomes ordinary cached pages. */
 void huge_split(struct xpfo_tenant *tenant, struct piece piece);

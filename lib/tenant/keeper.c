@@ -39,7 +39,7 @@ static struct ranked *list_watched(struct keeper *keeper, size_t *n)
 	return all;
 }
 
-static void tend(struct xpfo_tenant *tenant, struct os_ring *ring)
+static void tend(struct xpfo_tenant *tenant)
 {
 	struct tenant_heap *heap = load_acquire(&tenant->heap);
 	unsigned enters = load_relaxed(&tenant->events.enters);
@@ -51,7 +51,7 @@ static void tend(struct xpfo_tenant *tenant, struct os_ring *ring)
 		heap->ops->trim(heap);
 	if (tenant_lock_all(tenant))
 		return;
-	hold_age(tenant, ring);
+	hold_age(tenant);
 	/* Whoever marks a tenant hot wants no faults when it wakes. */
 	if (!tenant->marked_hot)
 		view_shed(tenant, idle);
@@ -67,7 +67,7 @@ static void tend(struct xpfo_tenant *tenant, struct os_ring *ring)
 }
 
 /* Called with the pool's lock, which it drops. Returns when a kick may start the next round. */
-static uint64_t do_round(struct xpfo_pool *pool, struct os_ring *ring, bool tick)
+static uint64_t do_round(struct xpfo_pool *pool, bool tick)
 {
 	uint64_t start = os_now();
 	size_t n;
@@ -75,11 +75,11 @@ static uint64_t do_round(struct xpfo_pool *pool, struct os_ring *ring, bool tick
 
 	pthread_mutex_unlock(&pool->lock);
 	for (size_t i = 0; tick && i < n; i++)
-		tend(all[i].tenant, ring);
+		tend(all[i].tenant);
 	heat_share_mappings(pool, all, n);
 
 	uint64_t rest = tick ? 0 : KICK_SHARE * (os_now() - start);
-	bool unfinished = heat_share_huge_pages(pool, all, n, ring);
+	bool unfinished = heat_share_huge_pages(pool, all, n);
 
 	for (size_t i = 0; i < n; i++)
 		xpfo_tenant_unref(all[i].tenant);
@@ -93,11 +93,8 @@ static void *run(void *arg)
 {
 	struct xpfo_pool *pool = arg;
 	struct keeper *keeper = &pool->keeper;
-	struct os_ring *ring = NULL;
 	uint64_t tick_at = os_deadline(TICK_NS), kick_at = 0;
 
-	if (!pool_disables(pool, XPFO_FEATURE_IO_URING))
-		pool_note_feature(pool, XPFO_FEATURE_IO_URING, os_ring_open(&ring));
 	pthread_mutex_lock(&pool->lock);
 	while (!keeper->stopping) {
 		uint64_t now = os_now(), due = keeper->kicked ? min(kick_at, tick_at) : tick_at;
@@ -112,12 +109,11 @@ static void *run(void *arg)
 			continue;
 		}
 		keeper->kicked = false;
-		kick_at = do_round(pool, ring, tick);
+		kick_at = do_round(pool, tick);
 		if (tick)
 			tick_at = os_deadline(TICK_NS);
 	}
 	pthread_mutex_unlock(&pool->lock);
-	os_ring_close(ring);
 	return NULL;
 }
 

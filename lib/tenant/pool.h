@@ -57,11 +57,3 @@ void pool_remove(struct xpfo_pool *pool, struct xpfo_tenant *tenant);
 
 /* Whether the pool uses a feature. The first call probes, so a feature that is off or unneeded is never touched. */
 bool pool_has(struct xpfo_pool *pool, enum xpfo_feature feature);
-
-/* Records what trying to use a feature showed: NULL, or why it cannot be used. */
-void pool_note_feature(struct xpfo_pool *pool, enum xpfo_feature feature, const char *why_not);
-
-static inline bool pool_disables(const struct xpfo_pool *pool, enum xpfo_feature feature)
-{
-	return pool->opts.disabled_features & 1U << feature;
-}

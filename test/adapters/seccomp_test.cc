@@ -42,8 +42,6 @@ void add_calls_in(const std::string &path, Names &names)
 		{"getrlimit", "prlimit64"},
 		{"sigaction", "rt_sigaction"},
 		{"signal", "rt_sigaction"},
-		{"io_uring_queue_init", "io_uring_setup"},
-		{"io_uring_wait_cqe", "io_uring_enter"},
 		{"io_uring_register_buffers_update_tag", "io_uring_register"},
 	};
 	std::ifstream source(path);

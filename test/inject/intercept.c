@@ -99,12 +99,6 @@ WRAP(int, atexit, (void (*run)(void)), (run), -1)
 WRAP(int, sigaction, (int sig, const struct sigaction *action, struct sigaction *old), (sig, action, old), -1)
 #endif
 
-WRAP(int, io_uring_queue_init, (unsigned entries, struct io_uring *ring, unsigned flags), (entries, ring, flags),
-	-ENOMEM)
-WRAP(int, io_uring_ring_dontfork, (struct io_uring *ring), (ring), -ENOMEM)
-WRAP(int, io_uring_submit_and_wait, (struct io_uring *ring, unsigned n), (ring, n), -ENOMEM)
-WRAP(int, __io_uring_get_cqe, (struct io_uring *ring, struct io_uring_cqe **cqe, unsigned submit, unsigned wait,
-	sigset_t *mask), (ring, cqe, submit, wait, mask), -ENOMEM)
 WRAP(int, io_uring_register_buffers_update_tag, (struct io_uring *ring, unsigned slot, const struct iovec *ranges,
 	const __u64 *tags, unsigned n), (ring, slot, ranges, tags, n), -ENOMEM)
 

@@ -8,7 +8,6 @@ wrapped = '''
   getrlimit64 getcpu sched_getcpu prctl syscall
   pthread_create pthread_join pthread_setname_np
   pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock
-  io_uring_queue_init io_uring_ring_dontfork io_uring_submit_and_wait __io_uring_get_cqe
   io_uring_register_buffers_update_tag
 '''.split()
 
