@@ -46,7 +46,7 @@ TEST_F(Fault, ReportSaysWhyTheMemoryWasClosed)
 	take(bob, his, page);
 	EXPECT_REPORT((must(xpfo_enter(alice)), store(hers)), "write.*alice.*write-protected");
 	EXPECT_REPORT((must(xpfo_enter(bob)), load(his)), "bob.*memory of the host");
-	EXPECT_REPORT((must(xpfo_tenant_destroy(alice)), load(hers)), "free memory");
+	EXPECT_REPORT((must(xpfo_tenant_destroy(alice)), load(hers)), "memory of a destroyed tenant");
 }
 
 TEST_F(Fault, ReportCoversTheHostView)

@@ -4,21 +4,24 @@
 #include <stdlib.h>
 #include <xpfo/hooks.h>
 
+#include "frame/directory.h"
 #include "heap/heap.h"
 #include "os/process.h"
 #include "tenant/thread.h"
 
 static bool allocates_in_tenant(void)
 {
-	return self.tenant && !self.host_scope;
+	return self.tenant && !self.host_scope && thread_is_fresh();
 }
 
-/* Most blocks lie in the map that the thread's cache used last, which saves asking the directory. */
-static bool in_a_tenant(const void *ptr)
+/* Nothing in a pool or a grave is libc's. Most blocks lie in the map that the thread's cache used last. */
+static bool is_ours(const void *ptr)
 {
-	const struct cache *cache = self.cache;
+	const struct cache *cache = thread_is_fresh() ? self.cache : NULL;
+	struct location at;
 
-	return (cache && offset_from(cache->base, ptr) >> page_shift < cache->pages) || (ptr && xpfo_owner(ptr));
+	return (cache && offset_from(cache->base, ptr) >> page_shift < cache->pages) ||
+	       (ptr && directory_peek(ptr, &at));
 }
 
 void *xpfo_hook_malloc(size_t size)
@@ -39,12 +42,12 @@ void *xpfo_hook_realloc(void *ptr, size_t size)
 		xpfo_hook_free(ptr);
 		return NULL;
 	}
-	return in_a_tenant(ptr) ? xpfo_realloc(ptr, size) : realloc(ptr, size);
+	return is_ours(ptr) ? xpfo_realloc(ptr, size) : realloc(ptr, size);
 }
 
 void xpfo_hook_free(void *ptr)
 {
-	if (in_a_tenant(ptr))
+	if (is_ours(ptr))
 		xpfo_free(ptr);
 	else
 		free(ptr);
@@ -52,7 +55,7 @@ void xpfo_hook_free(void *ptr)
 
 size_t xpfo_hook_usable_size(void *ptr)
 {
-	return in_a_tenant(ptr) ? xpfo_usable_size(ptr) : malloc_usable_size(ptr);
+	return is_ours(ptr) ? xpfo_usable_size(ptr) : malloc_usable_size(ptr);
 }
 
 void xpfo_host_scope_begin(void)

@@ -3,6 +3,7 @@
 #include <xpfo/io.h>
 
 #include "os/io.h"
+#include "os/process.h"
 #include "tenant/pages.h"
 #include "util/error.h"
 

@@ -9,11 +9,12 @@
 #include <stdlib.h>
 
 #include "flush/policy.h"
-#include "os/process.h"
+#include "os/child.h"
 #include "os/spare.h"
 #include "os/thread.h"
 #include "os/tools.h"
 #include "util/error.h"
+#include "util/list.h"
 
 #define QUEUE_RANGES 64
 
@@ -29,11 +30,12 @@ struct queue {
 	struct iovec ranges[QUEUE_RANGES];
 	struct queue *next; /* never changes: queues are reused, not freed */
 	atomic_bool has_thread;
+	unsigned generation;
 };
 
 struct member {
 	struct list link;
-	uint64_t deadline;
+	const struct flush *flush;
 };
 
 static struct deferred {
@@ -45,7 +47,8 @@ static struct deferred {
 	pthread_t timer;
 	uint64_t armed_at;
 	atomic_bool armed; /* the timer will drain every queue */
-	bool running;
+	size_t users;      /* threads that have a queue */
+	bool running, stopping;
 } deferred = {
 	.claim_lock = PTHREAD_MUTEX_INITIALIZER,
 	.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -121,9 +124,15 @@ static void disown(struct queue *queue)
 	store_release(&queue->busy, false);
 }
 
+/* A child does not use its parent's queues. */
+static bool has_queue(void)
+{
+	return likely(mine && mine->generation == os_generation());
+}
+
 static void drain_mine(void)
 {
-	if (!mine || !load_acquire(&mine->hi))
+	if (!has_queue() || !load_acquire(&mine->hi))
 		return;
 	own(mine, false);
 	drain(mine);
@@ -161,7 +170,7 @@ static void settle(const char *host, size_t len)
 {
 	uintptr_t lo = (uintptr_t)host, hi = lo + len;
 
-	if (mine && overlaps(mine, lo, hi))
+	if (has_queue() && overlaps(mine, lo, hi))
 		drain_mine();
 	for (struct queue *queue = deferred.queues; queue; queue = queue->next) {
 		if (overlaps(queue, lo, hi)) {
@@ -178,16 +187,24 @@ static uint64_t timer_delay(void)
 	struct member *member;
 
 	list_for_each (member, &deferred.members, struct member, link)
-		shortest = min(shortest, member->deadline);
+		shortest = min(shortest, member->flush->opts->deadline_ns);
 	return shortest / 2;
+}
+
+static const struct os_placement *first_placement(void)
+{
+	return container_of(deferred.members.next, struct member, link)->flush->placement;
 }
 
 static void *run_timer(void *unused)
 {
 	(void)unused;
-	os_wake_on_time();
 	pthread_mutex_lock(&deferred.lock);
-	while (deferred.running) {
+	if (!deferred.stopping)
+		os_thread_settle(first_placement());
+	os_wake_on_time();
+	/* With no user nothing is queued, and this thread could be all that keeps the process alive. */
+	while (!deferred.stopping && deferred.users) {
 		uint64_t due = deferred.armed ? deferred.armed_at + timer_delay() : OS_NEVER;
 
 		if (os_now() < due) {
@@ -199,6 +216,10 @@ static void *run_timer(void *unused)
 		pthread_mutex_unlock(&deferred.lock);
 		drain_others(0, 0, true);
 		pthread_mutex_lock(&deferred.lock);
+	}
+	if (!deferred.stopping) {
+		deferred.running = false;
+		os_thread_detach();
 	}
 	pthread_mutex_unlock(&deferred.lock);
 	return NULL;
@@ -218,28 +239,50 @@ static void arm_timer(void)
 static void at_thread_exit(void *unused)
 {
 	(void)unused;
+	if (!has_queue())
+		return;
 	drain_mine();
-	if (mine)
-		store_release(&mine->has_thread, false);
+	store_release(&mine->has_thread, false);
 	mine = NULL;
+	pthread_mutex_lock(&deferred.lock);
+	if (!--deferred.users)
+		pthread_cond_signal(&deferred.wake);
+	pthread_mutex_unlock(&deferred.lock);
 }
 
 static struct queue *adopt_queue(void)
 {
 	struct queue *queue = deferred.queues;
 
-	if (pthread_setspecific(exit_key, &deferred))
-		return NULL;
 	while (queue && atomic_exchange(&queue->has_thread, true))
 		queue = queue->next;
 	if (queue || !(queue = calloc(1, sizeof(*queue))))
 		return queue;
+	queue->generation = os_generation();
 	tools_release(queue);
 	queue->has_thread = true;
 	queue->next = deferred.queues;
 	while (!atomic_compare_exchange_weak(&deferred.queues, &queue->next, queue))
 		;
 	return queue;
+}
+
+/* Gives the calling thread a queue, and sees to it that the timer runs. Some pool is a member. */
+static int become_user(void)
+{
+	int err = 0;
+
+	pthread_mutex_lock(&deferred.lock);
+	if (!deferred.running)
+		deferred.running =
+			!(err = os_thread_start(&deferred.timer, "xpfo-deferred", first_placement(), run_timer, NULL));
+	if (!err && !has_queue()) {
+		if (pthread_setspecific(exit_key, &deferred) || !(mine = adopt_queue()))
+			err = fail_no_memory();
+		deferred.users += !err;
+	}
+	pthread_mutex_unlock(&deferred.lock);
+	return err;
 }
 
 /* False if no mapping can be reserved for closing the range later. */
@@ -277,7 +320,7 @@ static bool push(struct queue *queue, struct flush *flush, char *host, size_t le
 
 static int revoke_range(struct flush *flush, char *host, size_t len)
 {
-	if (unlikely(!mine) && !(mine = adopt_queue()))
+	if (!has_queue() && become_user())
 		return flush_revoke_now(flush, host, len);
 	own(mine, flush->has_barrier);
 
@@ -294,32 +337,6 @@ static int revoke_range(struct flush *flush, char *host, size_t len)
 }
 
 /* Calls of start() and stop() never overlap. */
-static int start(struct flush *flush)
-{
-	struct member *member = malloc(sizeof(*member));
-	int err = 0;
-
-	if (!member)
-		return fail_no_memory();
-	if (!has_exit_key && !(has_exit_key = !pthread_key_create(&exit_key, at_thread_exit)))
-		err = fail(EAGAIN, "the process is out of thread-specific keys");
-	pthread_mutex_lock(&deferred.lock);
-	if (!err && !deferred.running)
-		deferred.running = !(err = os_thread_start(&deferred.timer, "xpfo-deferred", run_timer, NULL));
-	if (err) {
-		free(member);
-	} else {
-		member->deadline = flush->opts->deadline_ns;
-		list_append(&deferred.members, &member->link);
-		flush->state = member;
-		if (flush->has_barrier)
-			lean_on_barrier = true;
-		pthread_cond_signal(&deferred.wake);
-	}
-	pthread_mutex_unlock(&deferred.lock);
-	return err;
-}
-
 static void stop(struct flush *flush)
 {
 	struct member *member = flush->state;
@@ -327,29 +344,55 @@ static void stop(struct flush *flush)
 	pthread_mutex_lock(&deferred.lock);
 	list_remove(&member->link);
 
-	bool last = list_empty(&deferred.members);
+	bool last = deferred.stopping = list_empty(&deferred.members), joinable = last && deferred.running;
 
-	deferred.running = !last;
 	pthread_cond_signal(&deferred.wake);
 	pthread_mutex_unlock(&deferred.lock);
 	free(member);
-	if (last) {
+	if (joinable)
 		os_thread_join(deferred.timer);
-		lean_on_barrier = false;
-	}
+	if (last)
+		deferred.running = lean_on_barrier = false;
+}
+
+static int start(struct flush *flush)
+{
+	if (!has_exit_key && !(has_exit_key = !pthread_key_create(&exit_key, at_thread_exit)))
+		return fail(EAGAIN, "the process is out of thread-specific keys");
+
+	struct member *member = flush->state = malloc(sizeof(*member));
+
+	if (!member)
+		return fail_no_memory();
+	member->flush = flush;
+	pthread_mutex_lock(&deferred.lock);
+	list_append(&deferred.members, &member->link);
+	deferred.stopping = false;
+	if (flush->has_barrier)
+		lean_on_barrier = true;
+	pthread_cond_signal(&deferred.wake);
+	pthread_mutex_unlock(&deferred.lock);
+
+	int err = become_user();
+
+	if (err)
+		stop(flush);
+	return err;
 }
 
 static void forget(void)
 {
-	struct queue *queues = deferred.queues;
+	/* The thread that forked still points to its queue, so none is freed. This keeps leak checkers quiet. */
+	static struct queue *volatile inherited;
 
-	for (struct queue *queue = queues; queue; queue = queue->next)
-		*queue = (struct queue){.next = queue->next};
-	deferred = (struct deferred){
-		.queues = queues, .claim_lock = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
+	for (struct queue *queue = deferred.queues, *next; queue; queue = next) {
+		next = queue->next;
+		queue->next = inherited;
+		inherited = queue;
+	}
+	deferred = (struct deferred){.claim_lock = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
 	list_init(&deferred.members);
 	lean_on_barrier = false;
-	mine = NULL;
 }
 
 const struct flush_policy policy_deferred = {

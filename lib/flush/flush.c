@@ -66,7 +66,6 @@ void flush_stop(struct flush *flush)
 
 void flush_forget(void)
 {
-	flush_at_switch = NULL;
 	for (size_t i = 0; i < ARRAY_LEN(policies); i++)
 		if (policies[i]->forget)
 			policies[i]->forget();

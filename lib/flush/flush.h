@@ -13,7 +13,7 @@ enum host_view flush_host_view(const struct flush *flush);
 MUST_USE int flush_start(struct flush *flush);
 void flush_stop(struct flush *flush);
 
-/* In a child of fork. */
+/* In a child. */
 void flush_forget(void);
 
 /* Free frames go to a tenant. */

@@ -8,14 +8,15 @@
 #include <sys/uio.h>
 #include <xpfo/xpfo.h>
 
-#include "util/base.h"
+#include "os/thread.h"
 
 /* A pool's side of its policy. */
 struct flush {
 	const struct flush_policy *policy;
-	const struct xpfo_pool_opts *opts; /* with the defaults filled in */
-	void *state;                       /* the policy's own */
-	bool has_barrier;                  /* membarrier may be used */
+	const struct xpfo_pool_opts *opts;    /* with the defaults filled in */
+	const struct os_placement *placement; /* for a thread of the policy's */
+	void *state;                          /* the policy's own */
+	bool has_barrier;                     /* membarrier may be used */
 	atomic_ullong revocations;
 };
 
@@ -49,7 +50,7 @@ struct flush_policy {
 	int (*start)(struct flush *flush);
 	void (*stop)(struct flush *flush);
 
-	/* Optional: in a child of fork, drop all state that is not a pool's. */
+	/* Optional: in a child process, drop all state that is not a pool's. */
 	void (*forget)(void);
 };
 

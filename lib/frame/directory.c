@@ -6,12 +6,18 @@
 #include <xpfo/xpfo.h>
 
 #include "frame/grace.h"
+#include "os/child.h"
 #include "os/tools.h"
 #include "util/error.h"
 
+/* Neighbouring reservations become one entry if their deadlines agree but for these bits. */
+#define DEADLINE_SLACK_BITS 10
+
 struct entry {
 	uintptr_t start;
-	_Atomic(struct segment *) segment; /* NULL once removed, so that removing needs no memory */
+	atomic_size_t len;                 /* 0 once it is given up, so that this needs no memory */
+	_Atomic(struct segment *) segment; /* NULL in a bare reservation */
+	uint64_t deadline;                 /* of a bare reservation; under the lock */
 };
 
 struct table {
@@ -41,13 +47,30 @@ static struct entry *search(struct table *table, const void *addr)
 	return entry;
 }
 
-static void append(struct table *table, struct segment *segment)
+static bool can_join(const struct entry *a, const struct entry *b, size_t most)
 {
-	struct entry *entry = &table->entries[table->count++];
+	return !a->segment && !b->segment && a->start + a->len == b->start && a->len + b->len <= most &&
+	       !((a->deadline ^ b->deadline) >> DEADLINE_SLACK_BITS);
+}
 
-	entry->start = (uintptr_t)segment->file.reservation;
-	atomic_init(&entry->segment, segment);
-	table->live++;
+/* Copies the entries that are still in use. */
+static void copy_entries(struct table *to, const struct table *from)
+{
+	/* An entry is given up whole, so it must be small beside the space that graves may take. */
+	size_t most = os_address_space_to_spare() / 16;
+	struct entry *last = NULL;
+
+	for (const struct entry *entry = from->entries; entry < from->entries + from->count; entry++) {
+		if (!entry->len)
+			continue;
+		if (last && can_join(last, entry, most)) {
+			last->len += entry->len;
+			last->deadline = max(last->deadline, entry->deadline);
+		} else {
+			last = &to->entries[to->count++];
+			*last = (struct entry){entry->start, entry->len, entry->segment, entry->deadline};
+		}
+	}
 }
 
 int directory_add(struct segment *segment)
@@ -61,10 +84,11 @@ int directory_add(struct segment *segment)
 		pthread_mutex_unlock(&lock);
 		return fail_no_memory();
 	}
-	for (size_t i = 0; old && i < old->count; i++)
-		if (old->entries[i].segment)
-			append(table, old->entries[i].segment);
-	append(table, segment);
+	if (old)
+		copy_entries(table, old);
+	table->entries[table->count++] =
+		(struct entry){(uintptr_t)segment->file.reservation, os_footprint(segment->file.size), segment, 0};
+	table->live = table->count;
 	qsort(table->entries, table->count, sizeof(struct entry), by_start);
 	current = table;
 	pthread_mutex_unlock(&lock);
@@ -73,16 +97,55 @@ int directory_add(struct segment *segment)
 	return 0;
 }
 
-void directory_remove(struct segment *segment)
+void directory_bury(struct segment *segment, uint64_t deadline)
+{
+	/* Under the lock, so that the leak check never scans a closed file, and nobody unreserves an open one. */
+	pthread_mutex_lock(&lock);
+
+	struct entry *entry = search(current, segment->file.reservation);
+
+	entry->deadline = deadline;
+	entry->segment = NULL;
+	os_file_close(&segment->file);
+	pthread_mutex_unlock(&lock);
+	grace_wait();
+}
+
+struct reservations directory_reservations(void)
+{
+	struct reservations all = {.first_deadline = UINT64_MAX};
+
+	pthread_mutex_lock(&lock);
+	for (size_t i = 0; current && i < current->count; i++) {
+		const struct entry *entry = &current->entries[i];
+
+		if (entry->len && !entry->segment)
+			all = (struct reservations){all.count + 1, all.bytes + entry->len,
+			                            min(all.first_deadline, entry->deadline)};
+	}
+	pthread_mutex_unlock(&lock);
+	return all;
+}
+
+void directory_unreserve(uint64_t deadline)
 {
 	struct table *unused = NULL;
 
 	pthread_mutex_lock(&lock);
-	search(current, segment->file.reservation)->segment = NULL;
-	if (!--current->live)
-		unused = atomic_exchange(&current, NULL);
+	for (size_t i = 0; current && i < current->count; i++) {
+		struct entry *entry = &current->entries[i];
+
+		if (!entry->len || entry->segment || entry->deadline != deadline)
+			continue;
+		/* The entry goes first, or a block that malloc puts there could be taken for a tenant's. */
+		os_unreserve((char *)entry->start, atomic_exchange(&entry->len, 0));
+		if (!--current->live)
+			unused = atomic_exchange(&current, NULL);
+		break;
+	}
 	pthread_mutex_unlock(&lock);
-	grace_wait();
+	if (unused)
+		grace_wait();
 	free(unused);
 }
 
@@ -95,7 +158,7 @@ void directory_forget(void)
 	/* Valgrind does not know that the views are gone, and its leak check would fault on each word of them. */
 	for (size_t i = 0; tools.valgrind && table && i < table->count; i++)
 		if (table->entries[i].segment)
-			os_file_unmap(&table->entries[i].segment->file);
+			os_unreserve((char *)table->entries[i].start, table->entries[i].len);
 	if (table) {
 		table->inherited = inherited;
 		inherited = table;
@@ -106,6 +169,7 @@ void directory_forget(void)
 
 void directory_show_pointers(void)
 {
+	os_notice_child();
 	pthread_mutex_lock(&lock);
 	for (size_t i = 0; current && i < current->count; i++)
 		if (current->entries[i].segment)
@@ -116,29 +180,34 @@ void directory_show_pointers(void)
 bool directory_find(const void *addr, struct location *out)
 {
 	struct table *table = current;
-	struct segment *segment = table ? search(table, addr)->segment : NULL;
+	struct entry *entry = table ? search(table, addr) : NULL;
 
-	if (!segment)
+	if (!entry || (uintptr_t)addr - entry->start >= entry->len)
 		return false;
+
+	struct segment *segment = entry->segment;
+
+	*out = (struct location){.segment = segment, .owner = segment ? NULL : OWNER_GONE};
+	if (!segment)
+		return true;
 
 	const struct os_file *file = &segment->file;
 	bool in_host_view = offset_from(file->host, addr) < file->size;
 	size_t offset = offset_from(in_host_view ? file->host : file->view, addr);
 
 	/* A stray access just outside a view is ours to report too. */
-	if (offset >= file->size) {
-		*out = (struct location){.segment = segment};
-		return offset_from(file->reservation, addr) < os_file_footprint(file);
-	}
-	*out = (struct location){
-		.segment = segment,
-		.extent = segment->extents[offset / SLOT_SIZE].head,
-		.host = file->host + offset,
-		.in_host_view = in_host_view,
-	};
-	if (!out->extent)
+	if (offset >= file->size)
 		return true;
-	out->page = (offset - (out->extent - segment->extents) * SLOT_SIZE) >> page_shift;
+	out->host = file->host + offset;
+	out->in_host_view = in_host_view;
+
+	struct extent *extent = segment->extents[offset / SLOT_SIZE].head;
+	size_t start = extent ? (extent - segment->extents) * SLOT_SIZE + OS_HUGE_SIZE : SIZE_MAX;
+
+	if (offset < start)
+		return true;
+	out->extent = extent;
+	out->page = (offset - start) >> page_shift;
 
 	struct loose *loose = out->extent->loose;
 
@@ -149,13 +218,22 @@ bool directory_find(const void *addr, struct location *out)
 	return true;
 }
 
-static bool find_in_tenant_view(const void *addr, struct location *at)
+bool directory_peek(const void *addr, struct location *out)
 {
+	/* The table that a child inherits is about memory that it does not have. */
+	if (!os_generation())
+		return false;
+
 	atomic_size_t *section = grace_enter();
-	bool found = directory_find(addr, at);
+	bool found = directory_find(addr, out);
 
 	grace_exit(section);
-	return found && !at->in_host_view && is_tenant(at->owner);
+	return found;
+}
+
+static bool find_in_tenant_view(const void *addr, struct location *at)
+{
+	return directory_peek(addr, at) && !at->in_host_view && is_tenant(at->owner);
 }
 
 struct xpfo_tenant *xpfo_owner(const void *addr)

@@ -1,20 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* Segments, and the extents cut from them. */
+/* A pool's frames, and the extents that are cut from its segments. */
 #include "frame/frames.h"
 
-#include <stdlib.h>
-
-#include "frame/directory.h"
 #include "frame/grace.h"
+#include "frame/graves.h"
+#include "frame/segment.h"
 #include "os/numa.h"
 #include "os/spare.h"
 #include "os/thread.h"
-#include "os/tools.h"
 #include "util/error.h"
-
-/* Each segment doubles the pool, from 128 MiB up to 256 GiB at a time. */
-#define SEGMENT_MIN_SLOTS 4
-#define SEGMENT_MAX_SLOTS 8192
 
 void frames_init(struct frames *frames, size_t max_bytes, enum host_view host_view)
 {
@@ -25,6 +19,8 @@ void frames_init(struct frames *frames, size_t max_bytes, enum host_view host_vi
 	};
 	list_init(&frames->segments);
 	list_init(&frames->host_extents);
+	list_init(&frames->graves);
+	list_init(&frames->unswept);
 }
 
 bool frames_charge(struct frames *frames, size_t pages)
@@ -54,60 +50,6 @@ bool run_cut_off(struct frame_run run)
 	return false;
 }
 
-static void free_loose(struct loose *loose)
-{
-	if (loose)
-		runs_destroy(&loose->runs);
-	free(loose);
-}
-
-/* A leak checker would fault on pages that it takes for readable and that carry a key. */
-static void set_root(struct segment *segment, bool root)
-{
-	if (!os_keys_held())
-		tools_set_root(segment->file.view, segment->file.size, root);
-}
-
-static int segment_create(struct frames *frames, size_t slots, struct segment **out)
-{
-	struct segment *segment = calloc(1, sizeof(*segment) + slots * sizeof(segment->extents[0]));
-
-	if (!segment)
-		return fail_no_memory();
-	segment->frames = frames;
-	segment->slots = slots;
-
-	int err = runs_reserve(&segment->runs, slots);
-
-	if (!err)
-		err = os_file_create(&segment->file, slots * SLOT_SIZE, frames->host_view != HOST_VIEW_CLOSED);
-	if (!err && (err = directory_add(segment)))
-		os_file_destroy(&segment->file);
-	if (err) {
-		runs_destroy(&segment->runs);
-		free(segment);
-		return err;
-	}
-	set_root(segment, true);
-	list_append(&frames->segments, &segment->link);
-	frames->slots += slots;
-	*out = segment;
-	return 0;
-}
-
-static void segment_destroy(struct segment *segment)
-{
-	segment->frames->slots -= segment->slots;
-	list_remove(&segment->link);
-	directory_remove(segment);
-	set_root(segment, false);
-	os_file_destroy(&segment->file);
-	for (size_t i = 0; i < segment->slots; i++)
-		free_loose(segment->extents[i].loose);
-	runs_destroy(&segment->runs);
-	free(segment);
-}
-
 void frames_destroy(struct frames *frames)
 {
 	for (struct list *at = frames->segments.next, *next; at != &frames->segments; at = next) {
@@ -116,65 +58,70 @@ void frames_destroy(struct frames *frames)
 	}
 }
 
-static struct segment *segment_with_room(struct frames *frames, size_t slots)
+/* Finds or makes a segment with room, and lowers *slots to no less than needed if it has to. */
+static int find_room(struct frames *frames, size_t needed, size_t *slots, struct segment **out)
 {
-	struct segment *segment;
+	if ((*out = segment_with_room(frames, *slots)))
+		return 0;
+	graves_end_due(frames);
+	while (!(*out = segment_with_room(frames, *slots))) {
+		int err = segment_add(frames, needed, *slots, out);
 
-	list_for_each (segment, &frames->segments, struct segment, link)
-		if (runs_find(&segment->runs, slots) + slots <= segment->slots)
-			return segment;
-	return NULL;
-}
-
-static int grow(struct frames *frames, size_t needed, size_t wanted, struct segment **out)
-{
-	size_t usual = min(max(frames->slots, SEGMENT_MIN_SLOTS), SEGMENT_MAX_SLOTS);
-	size_t slots = min(max(usual, wanted), os_file_size_hint() / SLOT_SIZE);
-
-	for (;; slots /= 2) {
-		int err = segment_create(frames, max(slots, needed), out);
-
-		if (err != -ENOMEM || slots <= needed)
+		if (!err) {
+			*slots = min(*slots, (*out)->slots);
+			break;
+		}
+		/* Only a lack of addresses ends a grave early. Any other shortage is the caller's to hear of. */
+		if (*slots == needed && !(err == -ENOMEM && graves_yield(frames, needed)))
 			return err;
+		*slots = needed;
 	}
-}
-
-static void set_heads(struct extent *extent, struct extent *head)
-{
-	for (size_t i = 0; i < extent->slots; i++)
-		atomic_store(&extent[i].head, head);
+	return 0;
 }
 
 int extent_create_locked(struct frames *frames, size_t needed, size_t wanted, struct extent **out)
 {
-	struct segment *segment = segment_with_room(frames, wanted);
+	struct segment *segment;
 	size_t slots = wanted;
+	int err = find_room(frames, needed, &slots, &segment);
 
-	if (!segment) {
-		int err = grow(frames, needed, wanted, &segment);
-
-		if (err && !(segment = segment_with_room(frames, needed)))
-			return err;
-		slots = err ? needed : min(wanted, segment->slots);
-	}
+	if (err)
+		return err;
 
 	size_t first = runs_find(&segment->runs, slots);
 	struct extent *extent = &segment->extents[first];
 
 	runs_take(&segment->runs, first, slots);
-	segment->slots_used += slots;
+	segment->slots_live += slots;
 	extent->segment = segment;
-	extent->offset = first * SLOT_SIZE;
+	extent->offset = first * SLOT_SIZE + OS_HUGE_SIZE;
 	extent->slots = slots;
 	extent->for_host = false;
-	set_heads(extent, extent);
+	store_relaxed(&extent->held_until, 0);
+	store_relaxed(&extent->host_used, false);
+	store_relaxed(&extent->has_returns, false);
+	atomic_store(&extent->tenant, NULL);
+	for (size_t i = 0; i < slots; i++)
+		atomic_store(&extent[i].head, extent);
 	*out = extent;
+	return 0;
+}
+
+int extent_open_to_host(struct extent *extent)
+{
+	struct frame_run all = extent_run(extent);
+
+	store_relaxed(&extent->host_used, true);
+	if (extent->segment->frames->host_view != HOST_VIEW_OPEN)
+		return os_protect(run_host(all), run_len(all), OS_OPEN, OS_NO_KEY);
+	/* It has been open all along, so anything may have been written to it. */
+	run_punch(all);
 	return 0;
 }
 
 static int place(struct extent *extent, int node)
 {
-	return os_place(&extent->segment->file, extent->offset, extent->slots * SLOT_SIZE, node);
+	return os_place(&extent->segment->file, extent_slot(extent) * SLOT_SIZE, extent->slots * SLOT_SIZE, node);
 }
 
 int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t needed, size_t wanted, int node,
@@ -189,12 +136,13 @@ int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t need
 	pthread_mutex_unlock(&frames->lock);
 	if (err)
 		return err;
-	if (node != OS_ANY_NODE) {
-		if ((err = place(extent, node))) {
-			extent_destroy(extent);
-			return err;
-		}
-		extent->placed = true;
+	if (frames->host_view != HOST_VIEW_CLOSED)
+		err = extent_open_to_host(extent);
+	if (!err && node != OS_ANY_NODE)
+		extent->placed = !(err = place(extent, node));
+	if (err) {
+		extent_destroy(extent);
+		return err;
 	}
 	atomic_store(&extent->tenant, tenant);
 	*out = extent;
@@ -210,39 +158,27 @@ void extent_abandon(struct extent *extent)
 	struct loose *loose = extent->loose;
 	bool unused = !loose || !loose->out;
 
-	atomic_store(&extent->tenant, NULL);
+	atomic_store(&extent->tenant, OWNER_GONE);
 	pthread_mutex_unlock(&frames->lock);
 	if (unused)
 		extent_destroy(extent);
-}
-
-/* One empty segment is kept, so that a tenant that comes and goes does not make and unmake one each time. */
-static void drop_if_surplus(struct segment *emptied)
-{
-	struct segment *other;
-
-	list_for_each (other, &emptied->frames->segments, struct segment, link) {
-		if (other != emptied && !other->slots_used) {
-			segment_destroy(other->slots > emptied->slots ? other : emptied);
-			return;
-		}
-	}
 }
 
 void extent_destroy(struct extent *extent)
 {
 	struct segment *segment = extent->segment;
 	struct frames *frames = segment->frames;
-	struct loose *loose = atomic_exchange(&extent->loose, NULL);
-	struct frame_run all = {extent, 0, extent_pages(extent)};
+	struct frame_run all = extent_run(extent);
 
-	/* Either change makes the extent like its guard, so mappings merge and none is split. */
-	if (loose && frames->host_view == HOST_VIEW_CLOSED)
+	atomic_store(&extent->tenant, OWNER_GONE);
+
+	struct loose *loose = atomic_exchange(&extent->loose, NULL);
+
+	/* This makes the extent like the guards on either side, so mappings merge and none is split. */
+	if (load_relaxed(&extent->host_used) && frames->host_view != HOST_VIEW_OPEN)
 		os_protect_surely(run_host(all), run_len(all), OS_CLOSED, OS_NO_KEY);
 	/* Whole huge pages, so this cuts off any I/O that still pins a frame. */
 	run_punch(all);
-	if (frames->host_view == HOST_VIEW_FREE_OPEN)
-		os_protect_surely(run_host(all), run_len(all), OS_OPEN, OS_NO_KEY);
 
 	/* A policy that stays behind only costs speed. */
 	for (unsigned tries = 0; extent->placed && tries < OS_TRIES; tries++)
@@ -250,15 +186,12 @@ void extent_destroy(struct extent *extent)
 	if (loose) {
 		os_set_apart(run_view(all), run_len(all), false);
 		grace_wait();
-		free_loose(loose);
+		loose_destroy(loose);
 	}
 
 	pthread_mutex_lock(&frames->lock);
-	set_heads(extent, NULL);
-	store_relaxed(&extent->has_returns, false);
-	runs_put(&segment->runs, extent->offset / SLOT_SIZE, extent->slots);
-	segment->slots_used -= extent->slots;
-	if (!segment->slots_used)
-		drop_if_surplus(segment);
+	graves_bury_extent(extent);
+	if (!segment->slots_live)
+		segment_emptied(segment);
 	pthread_mutex_unlock(&frames->lock);
 }

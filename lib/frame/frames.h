@@ -5,13 +5,17 @@
  * A segment is one memory file, cut into slots. An extent is a row of slots that is home to one tenant or serves the
  * host's allocations. A frame has the same offset in the host view and in the tenant view, whoever owns it, so giving
  * or taking it only changes a record: it becomes loose, and its extent's table names the owner.
+ *
+ * Addresses that a destroyed tenant had are not reused for a long time: see graves.h.
  */
 #pragma once
 
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "os/file.h"
 #include "os/map.h"
+#include "util/list.h"
 #include "util/runs.h"
 
 struct xpfo_tenant;
@@ -24,15 +28,17 @@ struct xpfo_tenant;
 #define OWNER_HOST ((struct xpfo_tenant *)1)
 #define OWNER_NOBODY ((struct xpfo_tenant *)2)   /* being freed, or not safe to reuse before the whole extent is */
 #define OWNER_RETURNED ((struct xpfo_tenant *)3) /* freed, and waiting for the extent's tenant to collect it */
+#define OWNER_GONE ((struct xpfo_tenant *)4)     /* freed by a tenant, whose pointers to it must keep faulting */
 
 static inline bool is_tenant(const struct xpfo_tenant *owner)
 {
-	return (uintptr_t)owner > (uintptr_t)OWNER_RETURNED;
+	return (uintptr_t)owner > (uintptr_t)OWNER_GONE;
 }
 
 struct loose {
 	size_t pages;
 	size_t out;                      /* frames that the host or a tenant holds, or that are being freed */
+	size_t gone;                     /* frames that are OWNER_GONE */
 	size_t returned_lo, returned_hi; /* bounds of the OWNER_RETURNED frames */
 	struct runs runs;                /* in a host extent: what is not free */
 	struct list link;                /* in a host extent: in frames->host_extents */
@@ -41,15 +47,26 @@ struct loose {
 	_Atomic(struct xpfo_tenant *) owner[];
 };
 
+static inline void loose_destroy(struct loose *loose)
+{
+	if (loose)
+		runs_destroy(&loose->runs);
+	free(loose);
+}
+
 /* Every slot has one of these, and the first slot's describes the extent. The atomics are read with no lock. */
 struct extent {
 	_Atomic(struct extent *) head;        /* of the extent that this slot is in, or NULL */
-	_Atomic(struct xpfo_tenant *) tenant; /* NULL in a host extent, and once the tenant is gone */
+	_Atomic(struct xpfo_tenant *) tenant; /* NULL in a host extent; OWNER_GONE once it is given up */
 	_Atomic(struct loose *) loose;        /* NULL until a frame has been loose */
 	struct segment *segment;
-	size_t offset; /* in the segment */
+	size_t offset;               /* of its first frame, in the segment */
+	struct list grave;           /* in frames->unswept or frames->graves while it is buried */
+	_Atomic uint64_t held_until; /* by the graves' clock: when it, or its OWNER_GONE frames, may be reused */
 	uint32_t slots;
 	bool for_host;
+	bool buried, swept;
+	atomic_bool host_used;   /* its part of the host view may have page tables */
 	bool placed;             /* it has a NUMA policy */
 	atomic_bool has_returns; /* some frame may be OWNER_RETURNED */
 };
@@ -58,12 +75,12 @@ struct segment {
 	struct os_file file;
 	struct frames *frames;
 	struct list link;
-	struct runs runs; /* slots in use */
-	size_t slots, slots_used;
+	struct runs runs; /* slots that are live or buried */
+	size_t slots, slots_live, slots_buried;
 	struct extent extents[];
 };
 
-/* What the host view is like outside host extents. */
+/* What the host view of a tenant's extent is like. */
 enum host_view {
 	HOST_VIEW_CLOSED,    /* from the start, free frames too */
 	HOST_VIEW_FREE_OPEN, /* free frames are open, and tenants' are closed */
@@ -73,10 +90,12 @@ enum host_view {
 struct frames {
 	pthread_mutex_t lock; /* guards the segments and loose tables; taken after a tenant's lock */
 	struct list segments, host_extents;
-	size_t slots;          /* in all segments */
-	size_t host_pages;     /* owned by the host */
-	size_t max_pages;      /* the pool's cap */
-	atomic_size_t charged; /* host pages, tenants' pages and their cached pages; at most max_pages */
+	struct list graves, unswept; /* buried extents, oldest first; the second still have their page tables */
+	size_t unswept_slots;
+	size_t slots, slots_made; /* in the segments that there are, and in all that there have been */
+	size_t host_pages;        /* owned by the host */
+	size_t max_pages;         /* the pool's cap */
+	atomic_size_t charged;    /* host pages, tenants' pages and their cached pages; at most max_pages */
 	enum host_view host_view;
 };
 
@@ -86,15 +105,31 @@ struct frame_run {
 	size_t first, n;
 };
 
-/* The last huge page is never used, so that ranges of different extents never touch and never merge. */
+/* An extent begins with a huge page that is never used, so that ranges of different extents never touch or merge. */
 static inline size_t extent_pages(const struct extent *extent)
 {
 	return (extent->slots * SLOT_SIZE - OS_HUGE_SIZE) >> page_shift;
 }
 
+static inline struct frame_run extent_run(struct extent *extent)
+{
+	return (struct frame_run){extent, 0, extent_pages(extent)};
+}
+
+static inline size_t extent_slot(const struct extent *extent)
+{
+	return extent - extent->segment->extents;
+}
+
 static inline size_t slots_for(size_t pages)
 {
 	return round_up((pages << page_shift) + OS_HUGE_SIZE, SLOT_SIZE) / SLOT_SIZE;
+}
+
+/* The address space that it takes to make a segment. The kernel may want room to align it. */
+static inline size_t slots_footprint(size_t slots)
+{
+	return os_footprint(slots * SLOT_SIZE) + OS_HUGE_SIZE;
 }
 
 static inline const struct os_file *run_file(struct frame_run run)
@@ -152,12 +187,15 @@ void frames_uncharge(struct frames *frames, size_t pages);
 /* An extent of wanted slots, or of no fewer than needed where space is short. Called with frames->lock. */
 MUST_USE int extent_create_locked(struct frames *frames, size_t needed, size_t wanted, struct extent **out);
 
-/* The same for a tenant, on a node or OS_ANY_NODE. Its frames are zero and closed in the tenant view. */
+/* Opens all of a new extent in the host view. */
+MUST_USE int extent_open_to_host(struct extent *extent);
+
+/* extent_create_locked() for a tenant, on a node or OS_ANY_NODE. Its frames are zero and closed in the tenant view. */
 MUST_USE int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t needed, size_t wanted, int node,
                            struct extent **out);
 
 /* The tenant has closed its view and is gone. The extent lives on while any frame taken from it does. */
 void extent_abandon(struct extent *extent);
 
-/* Wipes an extent that nobody uses, and makes its slots as new. */
+/* Wipes an extent that nobody uses, and buries it. */
 void extent_destroy(struct extent *extent);

@@ -18,5 +18,5 @@ void grace_exit(atomic_size_t *section);
 /* Returns once no reader can still see what was unpublished before the call. */
 void grace_wait(void);
 
-/* In a child of fork. */
+/* In a child. */
 void grace_forget(void);

@@ -6,7 +6,11 @@
 
 #include "frame/directory.h"
 #include "frame/grace.h"
+#include "frame/graves.h"
 #include "util/error.h"
+
+/* Below this many host extents, a new one is made sooner than reuse an address that a live tenant has freed. */
+#define FEW_HOST_EXTENTS 16
 
 static struct frames *frames_of(const struct extent *extent)
 {
@@ -23,6 +27,7 @@ static int make_table(struct extent *extent)
 
 	if (!loose)
 		return fail_no_memory();
+	store_relaxed(&extent->host_used, true);
 	loose->pages = loose->returned_lo = pages;
 	loose->extent = extent;
 	loose->flags = (uint16_t *)&loose->owner[pages];
@@ -43,7 +48,7 @@ int loose_prepare(struct extent *extent)
 
 static bool is_out(const struct xpfo_tenant *owner)
 {
-	return owner != OWNER_HOME && owner != OWNER_RETURNED;
+	return owner != OWNER_HOME && owner != OWNER_RETURNED && owner != OWNER_GONE;
 }
 
 /* The frames of run all have one owner. */
@@ -53,6 +58,7 @@ static void assign(struct frame_run run, struct xpfo_tenant *owner)
 	struct xpfo_tenant *before = load_relaxed(&loose->owner[run.first]);
 
 	loose->out += run.n * is_out(owner) - run.n * is_out(before);
+	loose->gone += run.n * (owner == OWNER_GONE) - run.n * (before == OWNER_GONE);
 	frames_of(run.extent)->host_pages += run.n * (owner == OWNER_HOST) - run.n * (before == OWNER_HOST);
 	for (size_t i = 0; i < run.n; i++)
 		store_release(&loose->owner[run.first + i], owner);
@@ -63,6 +69,54 @@ void loose_assign(struct frame_run run, struct xpfo_tenant *owner)
 	pthread_mutex_lock(&frames_of(run.extent)->lock);
 	assign(run, owner);
 	pthread_mutex_unlock(&frames_of(run.extent)->lock);
+}
+
+static size_t count_owned(struct loose *loose, size_t first, size_t end, const struct xpfo_tenant *owner)
+{
+	size_t i = first;
+
+	while (i < end && load_relaxed(&loose->owner[i]) == owner)
+		i++;
+	return i - first;
+}
+
+/* Lets wiped frames be used again, by the host or by the extent's tenant. */
+static void make_reusable(struct frame_run run)
+{
+	struct loose *loose = run.extent->loose;
+
+	if (run.extent->for_host) {
+		assign(run, OWNER_HOME);
+		runs_put(&loose->runs, run.first, run.n);
+	} else {
+		assign(run, OWNER_RETURNED);
+		loose->returned_lo = min(loose->returned_lo, run.first);
+		loose->returned_hi = max(loose->returned_hi, run.first + run.n);
+		store_relaxed(&run.extent->has_returns, true);
+	}
+}
+
+static void reuse_gone(struct loose *loose)
+{
+	for (size_t at = 0, n; loose->gone; at += max(n, 1))
+		if ((n = count_owned(loose, at, loose->pages, OWNER_GONE)))
+			make_reusable((struct frame_run){loose->extent, at, n});
+	store_relaxed(&loose->extent->held_until, 0);
+}
+
+static bool is_due(const struct extent *extent)
+{
+	return graves_is_due(load_relaxed(&extent->held_until));
+}
+
+void loose_return_due(struct extent *extent)
+{
+	if (!load_relaxed(&extent->held_until) || !is_due(extent))
+		return;
+	pthread_mutex_lock(&frames_of(extent)->lock);
+	if (is_due(extent))
+		reuse_gone(extent->loose);
+	pthread_mutex_unlock(&frames_of(extent)->lock);
 }
 
 /* Takes the lowest fit in a host extent; -ENOSPC if there is none. */
@@ -89,42 +143,81 @@ static int take_from_new_extent(struct frames *frames, size_t n, struct extent *
 		return err;
 
 	struct loose *loose = (*extent)->loose;
-	struct frame_run all = {*extent, 0, loose->pages};
 
 	(*extent)->for_host = true;
-	if (frames->host_view == HOST_VIEW_CLOSED &&
-	    (err = os_protect(run_host(all), run_len(all), OS_OPEN, OS_NO_KEY)))
+	if ((err = extent_open_to_host(*extent)))
 		return err;
 	if (!(err = take_from(loose, n, out)))
 		list_append(&frames->host_extents, &loose->link);
 	return err;
 }
 
-int loose_alloc(struct frames *frames, size_t n, struct frame_run *out)
+/* Which OWNER_GONE frames an allocation may have. */
+enum reuse {
+	REUSE_NONE,
+	REUSE_DUE,
+	REUSE_ALL,
+};
+
+static int take_from_any(struct frames *frames, size_t n, enum reuse reuse, struct frame_run *out)
 {
-	struct extent *fresh = NULL;
 	struct loose *loose;
 	int err = -ENOSPC;
 
-	pthread_mutex_lock(&frames->lock);
-	list_for_each (loose, &frames->host_extents, struct loose, link)
+	list_for_each (loose, &frames->host_extents, struct loose, link) {
+		if (n <= loose->pages && (reuse == REUSE_ALL || (reuse == REUSE_DUE && is_due(loose->extent))))
+			reuse_gone(loose);
 		if ((err = take_from(loose, n, out)) != -ENOSPC)
 			break;
-	if (err == -ENOSPC)
-		err = take_from_new_extent(frames, n, &fresh, out);
-	pthread_mutex_unlock(&frames->lock);
-	if (err && fresh)
-		extent_destroy(fresh);
+	}
 	return err;
 }
 
-static size_t count_owned(struct loose *loose, size_t first, size_t end, const struct xpfo_tenant *owner)
+/* Called when no host extent has room. Unlists one that is empty, if there is one, and says how many others there are.
+ */
+static size_t unlist_empty(struct frames *frames, struct extent **empty)
 {
-	size_t i = first;
+	struct loose *loose;
+	size_t others = 0;
 
-	while (i < end && load_relaxed(&loose->owner[i]) == owner)
-		i++;
-	return i - first;
+	list_for_each (loose, &frames->host_extents, struct loose, link) {
+		if (loose->out)
+			others++;
+		else
+			*empty = loose->extent;
+	}
+	if (*empty)
+		list_remove(&(*empty)->loose->link);
+	return others;
+}
+
+int loose_alloc(struct frames *frames, size_t n, struct frame_run *out)
+{
+	struct extent *fresh = NULL, *spent = NULL;
+
+	pthread_mutex_lock(&frames->lock);
+
+	int err = take_from_any(frames, n, REUSE_NONE, out);
+
+	if (err == -ENOSPC && unlist_empty(frames, &spent) >= FEW_HOST_EXTENTS)
+		err = take_from_any(frames, n, REUSE_DUE, out);
+	if (spent) {
+		pthread_mutex_unlock(&frames->lock);
+		extent_destroy(spent);
+		pthread_mutex_lock(&frames->lock);
+	}
+	if (err == -ENOSPC)
+		err = take_from_new_extent(frames, n, &fresh, out);
+	if (err == -ENOMEM && !fresh && os_is_short_of_addresses(slots_footprint(slots_for(n))) &&
+	    !take_from_any(frames, n, REUSE_ALL, out))
+		err = 0;
+	pthread_mutex_unlock(&frames->lock);
+	if (err && fresh)
+		extent_destroy(fresh);
+	/* Free frames are open in the host view, so anything may have been written to them. */
+	if (!err)
+		run_punch(*out);
+	return err;
 }
 
 int loose_claim(struct frames *frames, const void *host, size_t n, struct xpfo_tenant *owner, struct frame_run *out)
@@ -156,10 +249,9 @@ static bool is_surplus(struct extent *extent)
 {
 	struct loose *loose = extent->loose, *other;
 
-	if (loose->out || extent->tenant)
+	if (loose->out || is_tenant(extent->tenant))
 		return false;
-	/* Frames that nobody can use come back only with the whole extent. */
-	if (!extent->for_host || runs_find(&loose->runs, loose->pages))
+	if (!extent->for_host)
 		return true;
 	list_for_each (other, &frames_of(extent)->host_extents, struct loose, link)
 		if (other != loose && !other->out)
@@ -167,29 +259,27 @@ static bool is_surplus(struct extent *extent)
 	return false;
 }
 
-void loose_free(struct frame_run run, bool open_in_host)
+void loose_free(struct frame_run run, enum loose_source source)
 {
 	struct extent *extent = run.extent;
 	struct frames *frames = frames_of(extent);
 	struct loose *loose = extent->loose;
 	bool reusable = run_cut_off(run);
 
-	if (reusable && rests_open(extent) && !open_in_host && frames->host_view != HOST_VIEW_OPEN)
+	if (reusable && rests_open(extent) && source != FROM_HOST && frames->host_view != HOST_VIEW_OPEN)
 		reusable = !os_protect(run_host(run), run_len(run), OS_OPEN, OS_NO_KEY);
 
 	pthread_mutex_lock(&frames->lock);
 	if (!reusable) {
 		assign(run, OWNER_NOBODY);
 		loose->out -= run.n;
-	} else if (extent->for_host) {
-		assign(run, OWNER_HOME);
-		runs_put(&loose->runs, run.first, run.n);
+	} else if (source == FROM_DESTROYED_TENANT || (source == FROM_TENANT && extent->for_host)) {
+		assign(run, OWNER_GONE);
 	} else {
-		assign(run, OWNER_RETURNED);
-		loose->returned_lo = min(loose->returned_lo, run.first);
-		loose->returned_hi = max(loose->returned_hi, run.first + run.n);
-		store_relaxed(&extent->has_returns, true);
+		make_reusable(run);
 	}
+	if (source == FROM_DESTROYED_TENANT)
+		store_relaxed(&extent->held_until, graves_deadline());
 
 	bool surplus = is_surplus(extent);
 

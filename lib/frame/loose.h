@@ -26,8 +26,18 @@ static inline bool rests_open(const struct extent *extent)
 	return extent->for_host || extent->segment->frames->host_view != HOST_VIEW_CLOSED;
 }
 
+/* Who had the frames last, which decides how soon their addresses may be reused. */
+enum loose_source {
+	FROM_HOST,
+	FROM_TENANT,
+	FROM_DESTROYED_TENANT,
+};
+
 /* Wipes and frees frames that no tenant view has open and, unless they rest open, no host view either. */
-void loose_free(struct frame_run run, bool open_in_host);
+void loose_free(struct frame_run run, enum loose_source source);
+
+/* Makes the OWNER_GONE frames of a tenant's extent OWNER_RETURNED, if their time has come. */
+void loose_return_due(struct extent *extent);
 
 /* Finds the lowest run of OWNER_RETURNED frames. They stay so until they are assigned. */
 bool loose_find_returned(struct extent *extent, struct frame_run *out);

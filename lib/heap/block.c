@@ -66,6 +66,12 @@ complaint block_find(struct cache *cache, const void *ptr, struct span **out, si
 	return slab_is_live(span, index) ? NULL : DOUBLE_FREE;
 }
 
+/* Needs the heap's lock. */
+static bool is_large_at(const struct span *span, const void *ptr)
+{
+	return span->base == ptr && !span->size;
+}
+
 complaint block_free(struct cache *cache, struct span *span, void *ptr)
 {
 	struct heap *heap = cache->heap;
@@ -76,7 +82,7 @@ complaint block_free(struct cache *cache, struct span *span, void *ptr)
 		return slab_free(cache, span, index);
 	pthread_mutex_lock(&heap->lock);
 
-	bool live = span->base == ptr && !span->size;
+	bool live = is_large_at(span, ptr);
 
 	if (live)
 		span_destroy(heap, span);
@@ -84,29 +90,35 @@ complaint block_free(struct cache *cache, struct span *span, void *ptr)
 	return live ? NULL : DOUBLE_FREE;
 }
 
-bool block_resize(struct cache *cache, struct span *span, size_t size)
+static bool resize_large(struct xpfo_tenant *tenant, struct span *span, size_t pages)
 {
-	struct xpfo_tenant *tenant = cache->heap->tenant;
+	size_t had = span->pages;
+
+	if (pages > had && !pages_get_at(tenant, span->base + block_size(span), pages - had))
+		return false;
+	if (pages < had && tenant->flags & XPFO_TENANT_WIPE &&
+	    pages_wipe(tenant, span->base + (pages << page_shift), (had - pages) << page_shift))
+		return false;
+	span->pages = pages;
+	if (pages < had)
+		pages_put(tenant, span->base + (pages << page_shift), had - pages);
+	return true;
+}
+
+bool block_resize(struct cache *cache, struct span *span, void *ptr, size_t size)
+{
+	struct heap *heap = cache->heap;
 
 	/* Moving is not worth it to save less than half. */
 	if (span->size)
 		return size <= span->size && (size > span->size / 2 || span->bin == 0);
 	if (size <= SMALL_MAX / 2)
 		return false;
+	/* If another thread has freed the block meanwhile, the caller finds that out when it frees it too. */
+	pthread_mutex_lock(&heap->lock);
 
-	size_t pages = pages_for(size), had = span->pages;
+	bool resized = is_large_at(span, ptr) && resize_large(heap->tenant, span, pages_for(size));
 
-	if (pages == had)
-		return true;
-	if (pages > had && !pages_get_at(tenant, span->base + block_size(span), pages - had))
-		return false;
-	if (pages < had && tenant->flags & XPFO_TENANT_WIPE &&
-	    pages_wipe(tenant, span->base + (pages << page_shift), (had - pages) << page_shift))
-		return false;
-	pthread_mutex_lock(&cache->heap->lock);
-	span->pages = pages;
-	pthread_mutex_unlock(&cache->heap->lock);
-	if (pages < had)
-		pages_put(tenant, span->base + (pages << page_shift), had - pages);
-	return true;
+	pthread_mutex_unlock(&heap->lock);
+	return resized;
 }

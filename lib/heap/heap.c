@@ -2,13 +2,21 @@
 /* The heap's public calls. Each tries the thread's cache first, and leaves everything else to a slow twin. */
 #include "heap/checked.h"
 #include "heap/slab.h"
+#include "os/process.h"
 #include "os/thread.h"
 #include "os/tools.h"
 #include "tenant/fault.h"
 #include "tenant/thread.h"
 
+/* The cache that the fast paths may use, or NULL. */
+static inline struct cache *fast_cache(void)
+{
+	return thread_is_fresh() ? self.fast : NULL;
+}
+
 static int attach(void)
 {
+	thread_refresh();
 	if (likely(self.cache))
 		return 0;
 	if (!self.tenant)
@@ -46,7 +54,7 @@ static NOINLINE void *alloc_slowly(size_t size, size_t alignment, bool zeroed)
 
 static inline void *alloc_quickly(size_t size)
 {
-	struct cache *cache = self.fast;
+	struct cache *cache = fast_cache();
 
 	if (unlikely(!cache) || unlikely(size > SMALL_MAX))
 		return NULL;
@@ -124,6 +132,7 @@ static int free_in(struct cache *cache, void *ptr, complaint *why)
 /* A call that takes a block of the current tenant cannot report a shortage, so it has to get a cache. */
 static struct cache *cache_for(const char *call, const void *ptr)
 {
+	thread_refresh();
 	if (!self.tenant)
 		heap_misuse(call, ptr, NULL, "");
 	for (unsigned tries = 1; attach(); tries++)
@@ -147,7 +156,7 @@ static NOINLINE void free_slowly(void *ptr)
 
 static inline void release(void *ptr)
 {
-	struct cache *cache = self.fast;
+	struct cache *cache = fast_cache();
 	size_t index;
 	struct span *slab = find_quickly(cache, ptr, &index);
 
@@ -166,7 +175,7 @@ void xpfo_free(void *ptr)
 static struct span *find(const char *call, const void *ptr, size_t *size)
 {
 	size_t index;
-	struct span *span = find_quickly(self.fast, ptr, &index);
+	struct span *span = find_quickly(fast_cache(), ptr, &index);
 
 	if (likely(span)) {
 		*size = span->size;
@@ -195,7 +204,7 @@ static NOINLINE void *resize(void *ptr, size_t size)
 	struct span *span = find("realloc", ptr, &had);
 
 	/* Like its own realloc, ASan's always moves, which shows up stale pointers. */
-	if (!tools.asan && block_resize(self.cache, span, size))
+	if (!tools.asan && block_resize(self.cache, span, ptr, size))
 		return ptr;
 
 	int saved = errno;
@@ -227,7 +236,7 @@ static int borrow_cache(struct xpfo_tenant *tenant, struct cache **out)
 
 	if (err)
 		return err;
-	if (tenant != self.tenant)
+	if (tenant != xpfo_current())
 		return tenant->dead ? fail_destroyed() : cache_attach(tenant, out);
 	err = attach();
 	*out = self.cache;

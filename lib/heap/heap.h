@@ -129,4 +129,4 @@ complaint block_find(struct cache *cache, const void *ptr, struct span **span, s
 complaint block_free(struct cache *cache, struct span *span, void *ptr);
 
 /* Tries to make such a block suit size without moving it. Bytes that it loses are wiped if the tenant wants that. */
-bool block_resize(struct cache *cache, struct span *span, size_t size);
+bool block_resize(struct cache *cache, struct span *span, void *ptr, size_t size);

@@ -2,8 +2,8 @@
 /* Small blocks: refilling a cache, and frees across threads. */
 #include "heap/slab.h"
 
-#include "os/process.h"
 #include "os/tools.h"
+#include "tenant/fault.h"
 
 /* Slabs grow to this size, or to SLAB_BLOCKS blocks if that is more. */
 #define SLAB_BYTES (32 * KIB)
@@ -43,7 +43,9 @@ void slab_retire(struct cache *cache, struct span *slab)
 	int saved = errno;
 
 	pthread_mutex_lock(&cache->heap->lock);
-	release(cache, slab);
+	/* Only a double free can have queued an empty slab. Merging it then gives it up. */
+	if (!slab->queued)
+		release(cache, slab);
 	slabs_collect(cache);
 	pthread_mutex_unlock(&cache->heap->lock);
 	errno = saved;
@@ -68,11 +70,14 @@ static void merge(struct cache *owner, struct span *slab)
 		/* Until the word is 0, other threads add to it with no lock. */
 		while (remote) {
 			uint64_t fresh = remote & ~merged, free = load_relaxed(&slab->words[i].free);
+			uint64_t live = ~free & slab_word_mask(slab, i), twice = fresh & ~live;
 
-			if (free & fresh)
-				die("double free: two threads freed one block at once");
-			store_relaxed(&slab->words[i].free, free | fresh);
-			slab->used -= __builtin_popcountll(fresh);
+			/* The owner frees with no fence, so it and another thread can both free a block unnoticed. */
+			if (unlikely(twice))
+				heap_misused_earlier(owner->heap->tenant,
+				                     slab->base + (i * 64 + __builtin_ctzll(twice)) * slab->size);
+			store_relaxed(&slab->words[i].free, free | (fresh & live));
+			slab->used -= __builtin_popcountll(fresh & live);
 			merged = remote;
 			if (atomic_compare_exchange_strong(&slab->words[i].remote, &remote, 0))
 				break;
@@ -128,7 +133,8 @@ static complaint free_remotely(struct cache *cache, struct span *slab, size_t in
 		freed = atomic_compare_exchange_weak(word, &remote, remote | bit);
 	if (!freed) {
 		pthread_mutex_lock(&cache->heap->lock);
-		freed = slab->owner != NOT_A_SLAB && slab_is_live(slab, index) && !(atomic_fetch_or(word, bit) & bit);
+		freed = slab->owner != NOT_A_SLAB && index < slab->count && slab_is_live(slab, index) &&
+		        !(atomic_fetch_or(word, bit) & bit);
 		if (freed && !slab->queued)
 			deliver(cache, slab);
 		pthread_mutex_unlock(&cache->heap->lock);

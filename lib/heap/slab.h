@@ -35,6 +35,12 @@ static inline bool slab_index(const struct span *slab, const void *ptr, size_t *
 	return likely(*index < slab->count) && likely((uint32_t)product < slab->inverse);
 }
 
+/* The bits of a word that stand for blocks. */
+static inline uint64_t slab_word_mask(const struct span *slab, size_t word)
+{
+	return ~0ULL >> (64 - min(64, slab->count - word * 64));
+}
+
 static inline bool slab_is_live(const struct span *slab, size_t index)
 {
 	/* In this order: a merge sets free before it clears remote, so a freed block shows in one or the other. */

@@ -102,7 +102,7 @@ static void format(struct span *slab, unsigned bin)
 	slab->used = slab->cursor = 0;
 	slab->bin = bin;
 	for (size_t i = 0; i * 64 < slab->count; i++)
-		store_relaxed(&slab->words[i].free, ~0ULL >> (64 - min(64, slab->count - i * 64)));
+		store_relaxed(&slab->words[i].free, slab_word_mask(slab, i));
 }
 
 int span_create(struct heap *heap, struct page_request request, unsigned bin, struct span **out)

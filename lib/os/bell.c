@@ -7,22 +7,24 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "os/thread.h"
 #include "util/error.h"
+
+static int make_bell(const void *arg)
+{
+	const struct os_bell *bell = arg;
+
+	return bell->timed ? timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)
+	                   : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+}
 
 int os_bell_create(struct os_bell *bell, bool timed)
 {
-	int err = 0;
-
 	bell->timed = timed;
-	os_fork_block();
-	int fd = timed ? timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)
-	               : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (fd < 0)
-		err = fail(errno, "no descriptor for the batch: see RLIMIT_NOFILE (ulimit -n)");
-	else
-		os_fd_track(&bell->handle, fd);
-	os_fork_allow();
-	return err;
+
+	int err = os_fd_open(&bell->handle, make_bell, bell);
+
+	return err ? fail(-err, "no descriptor for the batch: see RLIMIT_NOFILE (ulimit -n)") : 0;
 }
 
 void os_bell_destroy(struct os_bell *bell)
@@ -33,16 +35,18 @@ void os_bell_destroy(struct os_bell *bell)
 /* Also forgets an earlier ring. Zero stops the timer. */
 static int set_timer(const struct os_bell *bell, uint64_t delay)
 {
-	struct itimerspec when = {.it_value = {(time_t)(delay / NS_PER_SEC), (long)(delay % NS_PER_SEC)}};
+	struct itimerspec when = {.it_value = os_timespec(delay)};
 
-	return timerfd_settime(bell->handle.fd, 0, &when, NULL) ? fail(errno, "the batch's timer cannot be set") : 0;
+	return timerfd_settime(os_fd_use(&bell->handle), 0, &when, NULL)
+	               ? fail(errno, "the batch's timer cannot be set")
+	               : 0;
 }
 
 static int pass_count(const struct os_bell *bell, long call)
 {
 	uint64_t count = 1;
 
-	if (syscall(call, bell->handle.fd, &count, sizeof(count)) < 0 && errno != EAGAIN)
+	if (syscall(call, os_fd_use(&bell->handle), &count, sizeof(count)) < 0 && errno != EAGAIN)
 		return fail(errno, "the batch's descriptor cannot be used");
 	return 0;
 }

@@ -2,7 +2,7 @@
 /* A descriptor that an event loop polls, and that is readable between a ring and the next hush. */
 #pragma once
 
-#include "os/process.h"
+#include "os/fd.h"
 
 struct os_bell {
 	struct os_fd handle;

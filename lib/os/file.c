@@ -3,13 +3,15 @@
 #include "os/file.h"
 
 #include <fcntl.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "os/map.h"
+#include "os/process.h"
 #include "os/thread.h"
+#include "os/tools.h"
 #include "util/error.h"
 
 static size_t limit_of(int resource)
@@ -36,96 +38,155 @@ size_t os_file_size_hint(void)
 	return min(limit_of(RLIMIT_FSIZE), limit_of(RLIMIT_AS) / 16);
 }
 
-static int map_view(char *at, size_t size, int prot, int fd)
+size_t os_address_space_to_spare(void)
 {
-	if (mmap(at, size, prot, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, fd, 0) == MAP_FAILED)
-		return os_fail_mapping();
-	/* EINVAL is a kernel with no huge pages to refuse. */
-	if (madvise(at, size, MADV_DONTDUMP) || (madvise(at, size, MADV_NOHUGEPAGE) && errno != EINVAL))
-		return os_fail_mapping();
-	return os_keep_from_children(at, size);
+	/* The kernel leaves these bytes on the first stack, near the top of the address space. */
+	size_t all = (size_t)2 << (63 - __builtin_clzll(getauxval(AT_RANDOM) | 1));
+
+	/* These tools allow the program only a small part of it. */
+	if (tools.valgrind || tools.any_tsan)
+		all = min(all, tools.valgrind ? 16 * GIB : 256 * GIB);
+	return min(all / 4, limit_of(RLIMIT_AS) / 8);
 }
 
-static int map_views(struct os_file *file, int fd, bool host_open)
+static int mark(char *addr, size_t len)
 {
-	int err = os_reserve(os_file_footprint(file), &file->reservation);
+	/* EINVAL is a kernel with no huge pages to refuse. */
+	if (madvise(addr, len, MADV_DONTDUMP) || (madvise(addr, len, MADV_NOHUGEPAGE) && errno != EINVAL))
+		return os_fail_mapping();
+	return os_keep_from_children(addr, len);
+}
+
+int os_file_map(const struct os_file *file, size_t offset, size_t len, char **addr)
+{
+	/* Another thread may make a child at any moment, so the mapping is one empty page until it has been marked. */
+	char *seed =
+		mmap(NULL, PAGE_BYTES, PROT_NONE, MAP_SHARED | MAP_NORESERVE, os_fd_use(&file->handle), (off_t)offset);
+
+	if (seed == MAP_FAILED)
+		return os_fail_mapping();
+
+	int err = mark(seed, PAGE_BYTES);
+	char *grown = err ? NULL : mremap(seed, PAGE_BYTES, len, MREMAP_MAYMOVE | (*addr ? MREMAP_FIXED : 0), *addr);
+
+	if (!err && grown == MAP_FAILED)
+		err = os_fail_address_space();
+	if (err)
+		os_unreserve(seed, PAGE_BYTES);
+	else
+		*addr = grown;
+	return err;
+}
+
+static int map_views(struct os_file *file)
+{
+	int err = os_reserve(os_footprint(file->size), &file->reservation);
 
 	if (err)
 		return err;
 	file->host = (char *)round_up((uintptr_t)file->reservation + OS_HUGE_SIZE, OS_HUGE_SIZE);
 	file->view = file->host + file->size + OS_HUGE_SIZE;
-	err = map_view(file->host, file->size, host_open ? PROT_READ | PROT_WRITE : PROT_NONE, fd);
-	if (!err)
-		err = map_view(file->view, file->size, PROT_NONE, fd);
-	if (err)
-		os_file_unmap(file);
+	if ((err = os_file_map(file, 0, file->size, &file->host)) ||
+	    (err = os_file_map(file, 0, file->size, &file->view)))
+		os_unreserve(file->reservation, os_footprint(file->size));
 	return err;
 }
 
-static int create(struct os_file *file, bool host_open)
+/* At the end of a file that cannot grow, a read or write that the program aims at a stale number does nothing. */
+static bool park(const struct os_file *file)
 {
-	int fd = memfd_create("xpfo", MFD_CLOEXEC);
+	return lseek(os_fd_use(&file->handle), (off_t)file->size, SEEK_SET) >= 0;
+}
 
-	if (fd < 0)
-		return fail(errno, errno == EMFILE ? "the process is out of descriptors: see RLIMIT_NOFILE (ulimit -n)"
-		                                   : "memfd_create failed");
+static int prepare(const struct os_file *file)
+{
+	int fd = os_fd_use(&file->handle);
 
 	/* Only makes copies faster. */
 	fcntl(fd, F_SETFL, O_NOATIME);
-
-	int err = ftruncate(fd, (off_t)file->size) ? fail(errno, "the pool's memory file cannot be sized")
-	                                           : map_views(file, fd, host_open);
-
-	if (err)
-		close(fd);
-	else
-		os_fd_track(&file->handle, fd);
-	return err;
+	if (!park(file) || ftruncate(fd, (off_t)file->size) ||
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL))
+		return fail(errno, "the pool's memory file cannot be sized");
+	return 0;
 }
 
-int os_file_create(struct os_file *file, size_t size, bool host_open)
+static int make_file(const void *unused)
+{
+	(void)unused;
+	return memfd_create("xpfo", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+}
+
+int os_file_create(struct os_file *file, size_t size)
 {
 	int err = check_file_limit(size);
 
 	if (err)
 		return err;
+	if ((err = os_fd_open(&file->handle, make_file, NULL)))
+		return fail(-err, err == -EMFILE ? "the process is out of descriptors: see RLIMIT_NOFILE (ulimit -n)"
+		                                 : "memfd_create failed");
 	file->size = size;
-	os_fork_block();
-	err = create(file, host_open);
-	os_fork_allow();
+	if ((err = prepare(file)) || (err = map_views(file)))
+		os_fd_close(&file->handle);
 	return err;
 }
 
-void os_file_unmap(const struct os_file *file)
+void os_file_close(struct os_file *file)
 {
-	os_unreserve(file->reservation, os_file_footprint(file));
+	/* If the views have to stay, they must hold nothing. */
+	if (!os_reserve_again(file->reservation, os_footprint(file->size)))
+		os_file_punch(file, 0, file->size);
+	os_fd_close(&file->handle);
 }
 
-void os_file_destroy(struct os_file *file)
+static bool punch(const struct os_file *file, size_t offset, size_t len)
 {
-	os_file_unmap(file);
-	os_fd_close(&file->handle);
+	/*
+	 * A program that closes descriptors cannot know what our own threads are doing, so they go through the mapping.
+	 * Before Linux 6.7 that works only while the range is open.
+	 */
+	if (os_in_background && !madvise(file->view + offset, len, MADV_REMOVE))
+		return true;
+	return !syscall(SYS_fallocate, os_fd_use(&file->handle), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
+	                len);
 }
 
 void os_file_punch(const struct os_file *file, size_t offset, size_t len)
 {
-	for (unsigned tries = 0; tries < OS_TRIES; tries++)
-		if (!syscall(SYS_fallocate, file->handle.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, len))
-			return;
-	die("freed frames cannot be wiped: fallocate keeps failing");
+	/* The steps are aligned, so that none cuts through a huge page. */
+	for (size_t end = offset + len, next; offset < end; offset = next) {
+		next = min(round_down(offset + OS_FREE_STEP, OS_FREE_STEP), end);
+		for (unsigned tries = 1; !punch(file, offset, next - offset); tries++)
+			if (tries == OS_TRIES)
+				die("freed frames cannot be wiped: fallocate keeps failing");
+	}
+}
+
+static bool page_is_hole(const struct os_file *file, size_t offset)
+{
+	unsigned char resident;
+
+	/* This takes no lock of the file's, but seccomp profiles need not allow it. */
+	if (!mincore(file->view + offset, 1, &resident))
+		return !(resident & 1);
+
+	off_t data = lseek(os_fd_use(&file->handle), (off_t)offset, SEEK_DATA);
+	bool hole = data < 0 ? errno == ENXIO : (size_t)data > offset;
+
+	return park(file) && hole;
 }
 
 bool os_file_is_hole(const struct os_file *file, size_t offset, size_t len)
 {
-	off_t data = lseek(file->handle.fd, (off_t)offset, SEEK_DATA);
-
-	return data < 0 ? errno == ENXIO : (size_t)data >= offset + len;
+	/* A punch removes every page that lies wholly in its range, so one that survives reaches over an end. */
+	return page_is_hole(file, offset) && (len == PAGE_BYTES || page_is_hole(file, offset + len - PAGE_BYTES));
 }
 
 static int transfer(long call, const struct os_file *file, size_t offset, const char *buf, size_t len)
 {
 	for (size_t done = 0; done < len;) {
-		long n = syscall(call, file->handle.fd, buf + done, len - done, offset + done);
+		long n = syscall(call, os_fd_use(&file->handle), buf + done, min(len - done, OS_FILL_STEP),
+		                 offset + done);
 
 		if (n > 0)
 			done += n;
@@ -171,9 +232,10 @@ void os_file_scan(const struct os_file *file, void (*visit)(const uintptr_t *wor
 {
 	uintptr_t words[4 * KIB / sizeof(uintptr_t)];
 
-	for (off_t at = 0; (at = lseek(file->handle.fd, at, SEEK_DATA)) >= 0; at += sizeof(words)) {
+	for (off_t at = 0; (at = lseek(os_fd_use(&file->handle), at, SEEK_DATA)) >= 0; at += sizeof(words)) {
 		if (os_file_read(file, at, words, sizeof(words)))
-			return;
+			break;
 		visit(words, ARRAY_LEN(words));
 	}
+	park(file);
 }

@@ -2,10 +2,8 @@
 /* A sparse memory file, mapped twice. */
 #pragma once
 
-#include "os/process.h"
-
-/* Both views are aligned to this, and have at least this much unusable space on either side. */
-#define OS_HUGE_SIZE (2 * MIB)
+#include "os/fd.h"
+#include "os/map.h"
 
 struct os_file {
 	struct os_fd handle;
@@ -14,24 +12,34 @@ struct os_file {
 	char *reservation; /* holds both views and the gaps */
 };
 
-/* The size of the reservation. */
-static inline size_t os_file_footprint(const struct os_file *file)
+/* The size of the reservation for a file of this size. */
+static inline size_t os_footprint(size_t size)
 {
-	return 2 * file->size + 4 * OS_HUGE_SIZE;
+	return 2 * size + 4 * OS_HUGE_SIZE;
 }
 
 /* The largest file that is modest under the process's limits. */
 size_t os_file_size_hint(void);
 
-/* The tenant view starts closed. Neither view reaches a core dump or a child of fork, nor gets huge pages unasked. */
-MUST_USE int os_file_create(struct os_file *file, size_t size, bool host_open);
-void os_file_unmap(const struct os_file *file);
-void os_file_destroy(struct os_file *file);
+/* How much address space the library may keep unused without starving the program of it. */
+size_t os_address_space_to_spare(void);
+
+/*
+ * Both views start closed. Neither reaches a core dump or a child, nor gets huge pages unasked. The file's first page
+ * must never hold data.
+ */
+MUST_USE int os_file_create(struct os_file *file, size_t size);
+
+/* A further closed mapping of the same kind, anywhere or at an address. Its first page must never hold data. */
+MUST_USE int os_file_map(const struct os_file *file, size_t offset, size_t len, char **addr);
+
+/* Frees the file, and leaves its reservation for the caller to unreserve. */
+void os_file_close(struct os_file *file);
 
 /* Frees the pages, which read as zeros afterwards. It aborts rather than leave data behind. */
 void os_file_punch(const struct os_file *file, size_t offset, size_t len);
 
-/* False after a punch means that a page survived it, zeroed: part of a huge page that I/O still pins. */
+/* For a range that was just punched. False means that a page survived, zeroed: part of a huge page that is in use. */
 bool os_file_is_hole(const struct os_file *file, size_t offset, size_t len);
 
 MUST_USE int os_file_read(const struct os_file *file, size_t offset, void *dst, size_t len);

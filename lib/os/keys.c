@@ -2,10 +2,13 @@
 /* Protection keys. */
 #include "os/keys.h"
 
+#include <signal.h>
+#include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <sys/platform/x86.h>
 #endif
 
@@ -35,6 +38,22 @@ static uint64_t with_key(uint64_t bits, int key, bool allow)
 {
 	return (bits & ~(3ULL << 2 * key)) | (allow ? 0 : 1ULL << 2 * key);
 }
+
+typedef uint32_t saved_rights;
+
+/* The rights are part 9 of the XSAVE area. Its header marks the parts that are not all zeros. */
+static saved_rights *rights_in(ucontext_t *context)
+{
+	char *area = (char *)context->uc_mcontext.fpregs;
+	uint64_t *present = (uint64_t *)(area + 512);
+	unsigned size, offset, unused[2];
+
+	__cpuid_count(0xd, 9, size, offset, unused[0], unused[1]);
+	if (!(*present & 1 << 9))
+		memset(area + offset, 0, size);
+	*present |= 1 << 9;
+	return (saved_rights *)(area + offset);
+}
 #else
 bool os_keys_present(void)
 {
@@ -60,6 +79,18 @@ static uint64_t with_key(uint64_t bits, int key, bool allow)
 {
 	return (bits & ~(15ULL << 4 * key)) | (allow ? 7ULL << 4 * key : 0);
 }
+
+typedef uint64_t saved_rights;
+
+/* They are in one of the records that follow the general registers. A kernel that has keys always writes it. */
+static saved_rights *rights_in(ucontext_t *context)
+{
+	struct _aarch64_ctx *record = (void *)context->uc_mcontext.__reserved;
+
+	while (record->magic && record->magic != 0x504f4530) /* POE_MAGIC */
+		record = (void *)((char *)record + record->size);
+	return record->magic ? (saved_rights *)(record + 1) : NULL;
+}
 #endif
 
 unsigned os_keys_acquire(int *keys, unsigned most)
@@ -84,14 +115,27 @@ void os_keys_release(void)
 		pkey_free(__builtin_ctz(keys));
 }
 
-void os_key_allow(int key)
+/* A thread may have inherited rights to other tenants' keys. */
+static uint64_t with_only(uint64_t bits, int key)
 {
-	uint64_t bits = read_rights();
-
-	/* A thread may have inherited rights to other tenants' keys. */
 	for (unsigned keys = load_relaxed(&held); keys; keys &= keys - 1)
 		bits = with_key(bits, __builtin_ctz(keys), __builtin_ctz(keys) == key);
-	write_rights(bits);
+	return bits;
+}
+
+void os_key_allow(int key)
+{
+	write_rights(with_only(read_rights(), key));
+}
+
+bool os_keys_deny_on_return(void *context)
+{
+	saved_rights *rights = rights_in(context);
+
+	if (!rights || *rights == with_only(*rights, OS_NO_KEY))
+		return false;
+	*rights = with_only(*rights, OS_NO_KEY);
+	return true;
 }
 
 void os_key_deny(int key)

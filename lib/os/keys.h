@@ -10,7 +10,7 @@
 /* Whether the CPU and the kernel have keys at all. */
 bool os_keys_present(void);
 
-/* Takes up to most keys, denied to every thread, and returns how many. */
+/* Takes up to most keys, denied to the calling thread, and returns how many. */
 unsigned os_keys_acquire(int *keys, unsigned most);
 
 bool os_keys_held(void);
@@ -22,6 +22,9 @@ void os_keys_release(void);
 void os_key_allow(int key);
 void os_key_deny(int key);
 void os_keys_deny_all(void);
+
+/* In a signal handler: the interrupted code goes on with the library's keys denied. Returns whether any was open. */
+bool os_keys_deny_on_return(void *context);
 
 /* A thread's rights for every key, whoever holds it. A jump out of a signal handler loses them. */
 struct os_rights {

@@ -9,8 +9,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "os/file.h"
+#include "os/fd.h"
 #include "os/linux.h"
+#include "os/process.h"
 #include "os/thread.h"
 #include "util/error.h"
 
@@ -30,16 +31,48 @@ int os_fail_mapping(void)
 	return fail(errno, "the kernel refused to change a mapping");
 }
 
+int os_fail_address_space(void)
+{
+	return fail(ENOMEM,
+	            "the process is out of address space or mappings: see RLIMIT_AS (ulimit -v) and vm.max_map_count");
+}
+
+static void *map_nothing(void *at, size_t len)
+{
+	return mmap(at, len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0), -1, 0);
+}
+
 int os_reserve(size_t len, char **out)
 {
-	void *addr = mmap(NULL, len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	void *addr = map_nothing(NULL, len);
 
 	if (addr == MAP_FAILED)
-		return fail(
-			ENOMEM,
-			"the process is out of address space or mappings: see RLIMIT_AS (ulimit -v) and vm.max_map_count");
+		return os_fail_address_space();
 	*out = addr;
 	return 0;
+}
+
+bool os_reserve_again(char *addr, size_t len)
+{
+	for (unsigned tries = 0; tries < OS_TRIES; tries++)
+		if (map_nothing(addr, len) != MAP_FAILED && !madvise(addr, len, MADV_DONTFORK))
+			return true;
+	return false;
+}
+
+static bool can_reserve(size_t len)
+{
+	char *addr = map_nothing(NULL, len);
+
+	if (addr != MAP_FAILED)
+		os_unreserve(addr, len);
+	return addr != MAP_FAILED;
+}
+
+bool os_is_short_of_addresses(size_t len)
+{
+	/* If not even a page can be had, it is mappings that have run out. */
+	return !can_reserve(len) && can_reserve(PAGE_BYTES);
 }
 
 void os_unreserve(char *addr, size_t len)
@@ -62,16 +95,37 @@ bool os_set_apart(void *addr, size_t len, bool apart)
 
 void os_unmap_pages(void *addr, size_t len)
 {
-	madvise(addr, len, MADV_DONTNEED);
+	for (size_t done = 0; done < len; done += OS_FREE_STEP)
+		madvise((char *)addr + done, min(OS_FREE_STEP, len - done), MADV_DONTNEED);
+}
+
+void os_free_page_tables(char *addr, size_t len)
+{
+	/*
+	 * Only unmapping frees them on every kernel. An old length of 0 makes an empty twin of the mapping, flags and
+	 * all, and the twin takes its place in one step, so no thread or child finds the range unmapped or unmarked.
+	 */
+	char *twin = mremap(addr, 0, len, MREMAP_MAYMOVE);
+
+	if (twin == MAP_FAILED || mremap(twin, len, len, MREMAP_MAYMOVE | MREMAP_FIXED, addr) != MAP_FAILED)
+		return;
+	os_unreserve(twin, len);
+	/* Advice fails where nothing is mapped. */
+	for (unsigned tries = 1; madvise(addr, len, MADV_DONTFORK); tries++)
+		if (tries == OS_TRIES)
+			die("protection cannot be restored: mremap failed and left a gap in a view");
 }
 
 /* Sanitizers turn the C library's mlock into nothing, hence syscall(). */
 int os_lock(void *addr, size_t len)
 {
-	if (!syscall(SYS_mlock, addr, len))
-		return 0;
-	os_unlock(addr, len);
-	return fail(ENOMEM, "the pages cannot be locked: see RLIMIT_MEMLOCK (ulimit -l)");
+	for (size_t done = 0; done < len; done += OS_FILL_STEP) {
+		if (syscall(SYS_mlock, (char *)addr + done, min(OS_FILL_STEP, len - done))) {
+			os_unlock(addr, len);
+			return fail(ENOMEM, "the pages cannot be locked: see RLIMIT_MEMLOCK (ulimit -l)");
+		}
+	}
+	return 0;
 }
 
 void os_unlock(void *addr, size_t len)
@@ -83,17 +137,10 @@ void os_unlock(void *addr, size_t len)
 
 static bool huge_pages_denied(void)
 {
-	char text[128] = "";
-	long fd = syscall(SYS_openat, AT_FDCWD, "/sys/kernel/mm/transparent_hugepage/shmem_enabled",
-	                  O_RDONLY | O_CLOEXEC);
+	char text[128];
 
-	if (fd < 0)
-		return false;
-
-	bool denied = syscall(SYS_read, fd, text, sizeof(text) - 1) > 0 && strstr(text, "[deny]");
-
-	syscall(SYS_close, fd);
-	return denied;
+	return os_read_text(AT_FDCWD, "/sys/kernel/mm/transparent_hugepage/shmem_enabled", text, sizeof(text)) &&
+	       strstr(text, "[deny]");
 }
 
 const char *os_huge_probe(void)

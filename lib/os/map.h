@@ -10,6 +10,16 @@
 extern HIDDEN unsigned page_shift;
 #define PAGE_BYTES ((size_t)1 << page_shift)
 
+/* Both views are aligned to this, and have at least this much unusable space on either side. */
+#define OS_HUGE_SIZE (2 * MIB)
+
+/*
+ * The kernel holds a lock of the whole file, or of the whole process, while it fills or frees pages. Long work goes in
+ * steps of a few milliseconds at most, so that other tenants' calls get in between.
+ */
+#define OS_FILL_STEP MIB
+#define OS_FREE_STEP (32 * MIB)
+
 enum os_access {
 	OS_CLOSED,
 	OS_READ_ONLY,
@@ -20,10 +30,17 @@ void os_map_init(void);
 
 /* The error for a call that changes mappings and has just failed. */
 __attribute__((cold)) int os_fail_mapping(void);
+__attribute__((cold)) int os_fail_address_space(void);
 
 /* Address space that nothing can touch. */
 MUST_USE int os_reserve(size_t len, char **out);
 void os_unreserve(char *addr, size_t len);
+
+/* Replaces whatever is mapped in a range with such space, which children do not inherit. */
+bool os_reserve_again(char *addr, size_t len);
+
+/* After -ENOMEM: whether the cause was that len bytes of address space cannot be had. */
+bool os_is_short_of_addresses(size_t len);
 
 MUST_USE int os_keep_from_children(void *addr, size_t len);
 
@@ -46,6 +63,9 @@ bool os_set_apart(void *addr, size_t len, bool apart);
 
 /* Drops the page-table entries of a shared range, and no data. Only speed is at stake. */
 void os_unmap_pages(void *addr, size_t len);
+
+/* Frees the page tables too. The range is all like its first page. If it fails, only their memory is at stake. */
+void os_free_page_tables(char *addr, size_t len);
 
 /* The range must be accessible now, and stays locked when it is closed. */
 MUST_USE int os_lock(void *addr, size_t len);

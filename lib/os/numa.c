@@ -50,13 +50,12 @@ static int bind_range(void *addr, size_t len, int node)
 int os_place(const struct os_file *file, size_t offset, size_t len, int node)
 {
 	/* The policy belongs to the file. Setting it through a passing mapping leaves both views unsplit. */
-	os_fork_block();
+	char *addr = NULL;
+	int err = os_file_map(file, offset, len, &addr);
 
-	char *addr = mmap(NULL, len, PROT_NONE, MAP_SHARED | MAP_NORESERVE, file->handle.fd, (off_t)offset);
-	int err = addr == MAP_FAILED ? os_fail_mapping() : bind_range(addr, len, node);
-
-	if (addr != MAP_FAILED)
-		os_unreserve(addr, len);
-	os_fork_allow();
+	if (err)
+		return err;
+	err = bind_range(addr, len, node);
+	os_unreserve(addr, len);
 	return err;
 }

@@ -9,12 +9,16 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "os/process.h"
+#include "os/child.h"
+#include "os/linux.h"
 #include "util/error.h"
 
 static os_fault_fn *callback;
 static atomic_bool installed;
 static struct sigaction earlier_segv, earlier_bus;
+
+/* The kernel takes an SS_AUTODISARM stack away until the handler returns, which it does not if it jumps. */
+static THREAD_LOCAL stack_t disarmed_stack;
 
 static bool was_write(const ucontext_t *context)
 {
@@ -75,41 +79,110 @@ static void handle(int sig, siginfo_t *info, void *context)
 
 	/* TSan, or a handler that chains to this one, may have blocked signals, and a jump would leave them so. */
 	pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
+	if (((ucontext_t *)context)->uc_stack.ss_flags & SS_AUTODISARM)
+		disarmed_stack = ((ucontext_t *)context)->uc_stack;
 	/* A signal that was sent, not caused, has no address. */
-	if (info->si_code > 0 && callback(info->si_addr, was_write(context)))
+	bool fatal = info->si_code > 0 && callback(info->si_addr, was_write(context));
+
+	disarmed_stack.ss_sp = NULL;
+	if (fatal)
 		take_default_action(sig, info);
 	else
 		pass_on(sig, info, context);
 	errno = saved;
 }
 
-static int install(os_fault_fn *on_fault)
+static int take_over(int sig, struct sigaction *earlier)
 {
-	/* SA_NODEFER leaves the mask alone, so a guarded call need not save it with a system call. */
-	struct sigaction action = {.sa_sigaction = handle, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
+	struct sigaction action = {.sa_sigaction = handle, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER}, now;
 
-	callback = on_fault;
-	if (sigaction(SIGSEGV, NULL, &earlier_segv) || sigaction(SIGBUS, NULL, &earlier_bus) ||
-	    sigaction(SIGSEGV, &action, NULL))
+	if (sigaction(sig, NULL, &now))
 		return fail(errno, "sigaction failed");
-	if (sigaction(SIGBUS, &action, NULL)) {
-		int err = fail(errno, "sigaction failed");
-
-		sigaction(SIGSEGV, &earlier_segv, NULL);
-		return err;
-	}
-	store_release(&installed, true);
-	return 0;
+	/* An earlier try, or the parent of this process, may have got this far. */
+	if (now.sa_sigaction == handle)
+		return 0;
+	*earlier = now;
+	return sigaction(sig, &action, NULL) ? fail(errno, "sigaction failed") : 0;
 }
 
 int os_catch_faults(os_fault_fn *on_fault)
 {
-	if (likely(load_acquire(&installed)))
-		return 0;
-	os_fork_block();
+	int err = 0;
 
-	int err = load_relaxed(&installed) ? 0 : install(on_fault);
-
-	os_fork_allow();
+	os_setup_lock();
+	if (!os_catches_faults()) {
+		callback = on_fault;
+		if (!(err = take_over(SIGSEGV, &earlier_segv)) && !(err = take_over(SIGBUS, &earlier_bus)))
+			store_release(&installed, true);
+	}
+	os_setup_unlock();
 	return err;
+}
+
+bool os_catches_faults(void)
+{
+	return load_acquire(&installed);
+}
+
+#ifdef __x86_64__
+/* The calls in <fenv.h> would make every program link libm. */
+static void save_float_modes(uint64_t modes[2])
+{
+	__asm__ volatile("stmxcsr %0; fnstcw %1" : "=m"(modes[0]), "=m"(modes[1]));
+}
+
+static void restore_float_modes(const uint64_t modes[2])
+{
+	__asm__ volatile("ldmxcsr %0; fldcw %1" : : "m"(modes[0]), "m"(modes[1]));
+}
+#else
+static void save_float_modes(uint64_t modes[2])
+{
+	__asm__ volatile("mrs %0, fpcr; mrs %1, fpsr" : "=r"(modes[0]), "=r"(modes[1]));
+}
+
+static void restore_float_modes(const uint64_t modes[2])
+{
+	__asm__ volatile("msr fpcr, %0; msr fpsr, %1" : : "r"(modes[0]), "r"(modes[1]));
+}
+#endif
+
+static void fill_fault_signals(sigset_t *set)
+{
+	sigemptyset(set);
+	sigaddset(set, SIGSEGV);
+	sigaddset(set, SIGBUS);
+}
+
+void os_guard_begin(struct os_thread_state *state)
+{
+	sigset_t faults;
+
+	/* The kernel kills a thread that faults with the signal blocked. Only asking it tells whether that is so. */
+	fill_fault_signals(&faults);
+	pthread_sigmask(SIG_UNBLOCK, &faults, &state->mask);
+	os_rights_save(&state->rights);
+	save_float_modes(state->float_modes);
+}
+
+void os_guard_end(const struct os_thread_state *state)
+{
+	sigset_t blocked;
+
+	/* Only these two, as the guarded code may have changed the rest on purpose. */
+	fill_fault_signals(&blocked);
+	sigandset(&blocked, &blocked, &state->mask);
+	if (unlikely(!sigisemptyset(&blocked)))
+		pthread_sigmask(SIG_BLOCK, &blocked, NULL);
+}
+
+void os_guard_recover(const struct os_thread_state *state)
+{
+	restore_float_modes(state->float_modes);
+	os_rights_restore(&state->rights);
+	/* If it cannot be armed again, later signals arrive on the ordinary stack. */
+	if (disarmed_stack.ss_sp)
+		sigaltstack(&disarmed_stack, NULL);
+	disarmed_stack.ss_sp = NULL;
+	pthread_sigmask(SIG_SETMASK, &state->mask, NULL);
 }

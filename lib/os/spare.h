@@ -13,7 +13,7 @@
 MUST_USE int os_spares_start(void);
 void os_spares_stop(void);
 
-/* In a child of fork. */
+/* In a child. */
 void os_spares_forget(void);
 
 MUST_USE int os_spares_reserve(size_t n);

@@ -5,6 +5,7 @@
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -17,6 +18,8 @@
 #define SPIN_TURNS 1024
 #define YIELD_TURNS (SPIN_TURNS + 64)
 
+THREAD_LOCAL bool os_in_background;
+
 static uint64_t read_clock(clockid_t clock)
 {
 	struct timespec now = {0};
@@ -26,7 +29,7 @@ static uint64_t read_clock(clockid_t clock)
 	return now.tv_sec * NS_PER_SEC + now.tv_nsec;
 }
 
-static struct timespec to_timespec(uint64_t ns)
+struct timespec os_timespec(uint64_t ns)
 {
 	return (struct timespec){(time_t)(ns / NS_PER_SEC), (long)(ns % NS_PER_SEC)};
 }
@@ -48,7 +51,7 @@ uint64_t os_deadline(uint64_t timeout)
 
 void os_sleep(uint64_t duration)
 {
-	struct timespec time = to_timespec(duration);
+	struct timespec time = os_timespec(duration);
 
 	/* Every caller loops, so an early end is harmless. */
 	syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &time, NULL);
@@ -67,7 +70,7 @@ bool os_poll_again(uint64_t *delay, uint64_t deadline)
 
 void os_wait(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline)
 {
-	struct timespec time = to_timespec(deadline);
+	struct timespec time = os_timespec(deadline);
 	int state;
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
@@ -106,7 +109,43 @@ void os_wake_on_time(void)
 	prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0);
 }
 
-int os_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
+static bool read_priority(pid_t thread, struct os_priority *priority)
+{
+	if (syscall(SYS_sched_getattr, thread, priority, sizeof(*priority), 0))
+		return false;
+	/* A deadline is one thread's own. */
+	*priority = (struct os_priority){
+		.size = sizeof(*priority),
+		.policy = priority->policy == SCHED_DEADLINE ? SCHED_OTHER : priority->policy,
+		.nice = priority->nice,
+		.level = priority->level,
+	};
+	return true;
+}
+
+void os_placement_read(struct os_placement *placement)
+{
+	placement->has_cpus = !sched_getaffinity(getpid(), sizeof(placement->cpus), (cpu_set_t *)placement->cpus);
+	placement->has_priority = read_priority(getpid(), &placement->priority);
+}
+
+bool os_thread_settle(const struct os_placement *placement)
+{
+	struct os_priority inherited = {0};
+
+	os_in_background = true;
+	return !placement->has_priority || !read_priority(0, &inherited) ||
+	       !memcmp(&inherited, &placement->priority, sizeof(inherited)) ||
+	       !syscall(SYS_sched_setattr, 0, &placement->priority, 0);
+}
+
+void os_thread_detach(void)
+{
+	pthread_detach(pthread_self());
+}
+
+int os_thread_start(pthread_t *thread, const char *name, const struct os_placement *placement, void *(*run)(void *),
+                    void *arg)
 {
 	struct os_rights rights;
 	sigset_t all, before;
@@ -124,6 +163,9 @@ int os_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
 	/* The name is only for people. */
 	if (!err)
 		pthread_setname_np(*thread, name);
+	/* From here, as the thread may never get to run on its starter's CPU. It fails if the cpuset has changed. */
+	if (!err && placement->has_cpus)
+		pthread_setaffinity_np(*thread, sizeof(placement->cpus), (const cpu_set_t *)placement->cpus);
 	os_rights_restore(&rights);
 	pthread_setcancelstate(state, NULL);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -19,6 +19,8 @@ uint64_t os_now_coarse(void);
 /* The time that lies timeout ahead, or OS_NEVER. */
 uint64_t os_deadline(uint64_t timeout);
 
+struct timespec os_timespec(uint64_t ns);
+
 void os_sleep(uint64_t duration);
 
 /* One turn of a slow poll; false once the deadline has passed. *delay starts at 0. */
@@ -35,9 +37,36 @@ unsigned os_cpu(void);
 /* Asks that the calling thread's timers not be put off to save power. */
 void os_wake_on_time(void);
 
-/* Starts a thread that takes no signal and has the rights of no tenant. */
-MUST_USE int os_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
+/* The CPUs and the priority for a thread of the library's own. */
+struct os_placement {
+	unsigned long cpus[128];
+	struct os_priority { /* the kernel's struct sched_attr */
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t level;
+		uint64_t for_deadlines[3];
+	} priority;
+	bool has_cpus, has_priority;
+};
+
+/* Reads those of the process's main thread, which stand for the process as they do for taskset and renice. */
+void os_placement_read(struct os_placement *placement);
+
+/* Starts a thread that takes no signal and has the rights of no tenant. run begins with os_thread_settle(). */
+MUST_USE int os_thread_start(pthread_t *thread, const char *name, const struct os_placement *placement,
+                             void *(*run)(void *), void *arg);
+
+/* False if the thread has to keep the priority of the thread that started it, as raising one takes privilege. */
+bool os_thread_settle(const struct os_placement *placement);
+
+/* Set in the library's own threads. */
+extern THREAD_LOCAL bool os_in_background;
+
 void os_thread_join(pthread_t thread);
+
+/* The calling thread is about to end, and nobody will join it. */
+void os_thread_detach(void);
 
 /* Returns NULL once os_barrier() can be used, or why it cannot. */
 const char *os_barrier_probe(void);

@@ -3,6 +3,7 @@
 #include "os/tools.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #if __has_include(<valgrind/memcheck.h>)
 #include <valgrind/memcheck.h>
@@ -44,7 +45,8 @@ void tools_init(void)
 	if (__asan_get_shadow_mapping)
 		__asan_get_shadow_mapping(&scale, &shadow_offset);
 	tools.asan = 1U << scale == GRANULE;
-	tools.tsan = __tsan_acquire && !BUILT_WITH_TSAN;
+	tools.any_tsan = __tsan_acquire;
+	tools.tsan = tools.any_tsan && !BUILT_WITH_TSAN;
 	tools.valgrind = RUNNING_ON_VALGRIND;
 	tools.leak_check = __lsan_register_root_region || tools.valgrind;
 }
@@ -75,6 +77,13 @@ void tools_unpoison(const void *addr, size_t len)
 {
 	if (tools.asan)
 		__asan_unpoison_memory_region(addr, len);
+}
+
+void tools_forget(const void *addr, size_t len)
+{
+	/* The range is already unpoisoned, so a failure only costs memory. */
+	if (tools.asan)
+		madvise((void *)shadow_of(addr), len / GRANULE, MADV_DONTNEED);
 }
 
 TOUCHES_SHADOW bool tools_is_freed(const void *block)

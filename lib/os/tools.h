@@ -11,6 +11,7 @@
 extern struct tools {
 	bool asan;
 	bool tsan; /* and the library is not itself instrumented, so its atomics are invisible */
+	bool any_tsan;
 	bool valgrind;
 	bool leak_check;
 } tools;
@@ -26,6 +27,9 @@ enum poison {
 /* The range is aligned to 8 bytes at both ends. */
 void tools_poison(const void *addr, size_t len, enum poison poison);
 void tools_unpoison(const void *addr, size_t len);
+
+/* Returns the shadow memory of a large, aligned range that is not poisoned. */
+void tools_forget(const void *addr, size_t len);
 
 bool tools_is_freed(const void *block);
 

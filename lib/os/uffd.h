@@ -2,7 +2,7 @@
 /* Write-protection with userfaultfd. A write to a protected page raises SIGBUS, so nobody has to read events. */
 #pragma once
 
-#include "os/process.h"
+#include "os/fd.h"
 
 /* Returns NULL, or why there is none. Close it with os_fd_close(). */
 const char *os_uffd_open(struct os_fd *uffd);

@@ -30,7 +30,7 @@ static int check(const struct xpfo_batch *batch)
 {
 	if (!batch)
 		return fail_null();
-	return batch->generation == os_generation ? 0 : fail_inherited();
+	return batch->generation == os_generation() ? 0 : fail_inherited();
 }
 
 int xpfo_batch_create(const struct xpfo_batch_opts *opts, struct xpfo_batch **out)
@@ -57,7 +57,7 @@ int xpfo_batch_create(const struct xpfo_batch_opts *opts, struct xpfo_batch **ou
 		batch->opts.turn_ns = 500 * NS_PER_US;
 	if (!batch->opts.max_items)
 		batch->opts.max_items = 1 << 20;
-	batch->generation = os_generation;
+	batch->generation = os_generation();
 	pthread_mutex_init(&batch->lock, NULL);
 	list_init(&batch->line);
 	*out = batch;
@@ -201,7 +201,7 @@ int xpfo_batch_run(struct xpfo_batch *batch)
 int xpfo_batch_destroy(struct xpfo_batch *batch)
 {
 	/* In a child, another thread may have been halfway through a change, so nothing can be freed. */
-	if (!batch || batch->generation != os_generation)
+	if (!batch || batch->generation != os_generation())
 		return 0;
 	pthread_mutex_lock(&batch->lock);
 	if (batch->runners || batch->closing) {
@@ -224,7 +224,7 @@ int xpfo_batch_fd(const struct xpfo_batch *batch)
 {
 	int err = check(batch);
 
-	return err ? err : batch->bell.handle.fd;
+	return err ? err : os_fd_use(&batch->bell.handle);
 }
 
 size_t xpfo_batch_pending(struct xpfo_batch *batch)

@@ -116,6 +116,7 @@ void area_collect_returns(struct xpfo_tenant *tenant, struct area *area)
 {
 	struct frame_run run;
 
+	loose_return_due(area->extent);
 	while (load_relaxed(&area->extent->has_returns) && loose_find_returned(area->extent, &run)) {
 		struct piece piece = area_piece(area, run.first, run.n);
 

@@ -3,27 +3,27 @@
 #include "tenant/area.h"
 #include "tenant/hold.h"
 
-/* A longer copy holds only upkeep: a thread that is leaving needs the lock, and other tenants wait for that thread. */
+/* A longer copy drops the lock: a thread that is leaving needs it, and other tenants wait for that thread. */
 #define SHORT_COPY (64 * KIB)
 
 static void begin_long_copy(struct xpfo_tenant *tenant, struct frame_run run)
 {
-	tenant->copying = (struct range){run_view(run), run_len(run)};
+	tenant->copied = (struct range){run_view(run), run_len(run)};
 	tenant_unlock(tenant);
 }
 
 static void end_long_copy(struct xpfo_tenant *tenant)
 {
 	tenant_relock(tenant);
-	tenant->copying = (struct range){0};
+	tenant->copied = (struct range){0};
 	hold_unblocked(tenant);
 }
 
-static int copy(struct xpfo_tenant *tenant, const void *addr, void *buffer, size_t len, bool to_tenant)
+static int transfer(struct xpfo_tenant *tenant, const void *addr, void *buffer, size_t len, bool to_tenant)
 {
 	bool is_short = len <= SHORT_COPY;
 	struct piece piece;
-	int err = is_short ? tenant_lock(tenant) : tenant_lock_all(tenant);
+	int err = tenant_lock(tenant);
 
 	if (err)
 		return err;
@@ -41,7 +41,21 @@ static int copy(struct xpfo_tenant *tenant, const void *addr, void *buffer, size
 		if (!is_short)
 			end_long_copy(tenant);
 	}
-	(is_short ? tenant_unlock : tenant_unlock_all)(tenant);
+	tenant_unlock(tenant);
+	return err;
+}
+
+static int copy(struct xpfo_tenant *tenant, const void *addr, void *buffer, size_t len, bool to_tenant)
+{
+	int err = tenant_check(tenant);
+
+	if (err)
+		return err;
+	if (len > SHORT_COPY)
+		pthread_mutex_lock(&tenant->copying);
+	err = transfer(tenant, addr, buffer, len, to_tenant);
+	if (len > SHORT_COPY)
+		pthread_mutex_unlock(&tenant->copying);
 	if (!err)
 		tools_check_buffer(buffer, len, !to_tenant);
 	return err;

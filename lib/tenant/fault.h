@@ -9,3 +9,9 @@
  * the block is another tenant's, the line says so instead of the cause. The caller holds no lock.
  */
 _Noreturn void heap_misuse(const char *call, const void *ptr, struct xpfo_tenant *tenant, const char *cause);
+
+/*
+ * Two threads freed a block at once, and both calls have returned. A tenant that uses guarded calls is retired, and
+ * those under way fail as they end. Any other ends the process.
+ */
+void heap_misused_earlier(struct xpfo_tenant *tenant, const void *ptr);

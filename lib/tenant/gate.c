@@ -8,6 +8,7 @@
  */
 #include "tenant/gate.h"
 
+#include "os/siblings.h"
 #include "os/thread.h"
 #include "tenant/heat.h"
 #include "tenant/view.h"
@@ -35,10 +36,12 @@ struct waiter {
 static struct gate {
 	atomic_bool overdue;    /* the first in line has waited a slice */
 	atomic_bool wake_first; /* it sleeps until a tenant empties */
+	atomic_bool wary;       /* see gate_look_for_workers() */
 	atomic_uint waiting;
 
 	_Alignas(CACHE_LINE) pthread_mutex_t lock; /* guards the rest, and changes of the above */
 	struct list line;
+	size_t threads; /* at the last look */
 	unsigned seat_count;
 	struct xpfo_tenant *seats[OS_KEYS_MAX];
 	int keys[OS_KEYS_MAX];
@@ -49,6 +52,8 @@ enum xpfo_isolation isolation;
 int gate_start(enum xpfo_isolation mode, unsigned max_keys)
 {
 	list_init(&gate.line);
+	gate.wary = false;
+	gate.threads = 0;
 	gate.keys[0] = OS_NO_KEY;
 	gate.seat_count = mode == XPFO_ISOLATE_TENANTS;
 	if (mode == XPFO_ISOLATE_THREADS && !(gate.seat_count = os_keys_acquire(gate.keys, min(max_keys, OS_KEYS_MAX))))
@@ -56,8 +61,14 @@ int gate_start(enum xpfo_isolation mode, unsigned max_keys)
 		            os_keys_present()
 		                    ? "XPFO_ISOLATE_THREADS needs protection keys, and none is left"
 		                    : "XPFO_ISOLATE_THREADS needs protection keys, which this CPU or kernel lacks");
-	isolation = mode;
-	return 0;
+
+	int err = mode == XPFO_ISOLATE_THREADS ? os_siblings_deny_keys() : 0;
+
+	if (err)
+		gate_stop();
+	else
+		isolation = mode;
+	return err;
 }
 
 void gate_stop(void)
@@ -103,6 +114,29 @@ static bool vacate(unsigned seat)
 	return true;
 }
 
+static void vacate_empty_seats(void)
+{
+	for (unsigned i = 0; i < gate.seat_count; i++)
+		if (gate.seats[i])
+			vacate(i);
+}
+
+static void look_for_workers(void)
+{
+	if (isolation != XPFO_ISOLATE_THREADS || gate.wary || !os_has_kernel_workers(&gate.threads))
+		return;
+	/* Set before looking at the seats, as gate_leave() empties a tenant before reading it: one sees the other. */
+	gate.wary = true;
+	vacate_empty_seats();
+}
+
+void gate_look_for_workers(void)
+{
+	gate_lock();
+	look_for_workers();
+	gate_unlock();
+}
+
 /* A free seat, or else that of the coldest empty tenant; -1 if there is neither. */
 static int best_seat(void)
 {
@@ -131,6 +165,7 @@ static bool admit(struct xpfo_tenant *tenant)
 	if (!(tenant->pass & SEATED)) {
 		int seat;
 
+		look_for_workers();
 		do {
 			if ((seat = best_seat()) < 0)
 				return false;
@@ -279,9 +314,11 @@ int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 void gate_leave(struct xpfo_tenant *tenant)
 {
 	tools_release(sync_object(tenant));
-	if ((atomic_fetch_sub(&tenant->pass, INSIDE) & ALL_INSIDE) != INSIDE || likely(!gate.wake_first))
+	if ((atomic_fetch_sub(&tenant->pass, INSIDE) & ALL_INSIDE) != INSIDE || likely(!gate.wake_first && !gate.wary))
 		return;
 	gate_lock();
+	if (gate.wary)
+		vacate_empty_seats();
 	if (atomic_exchange(&gate.wake_first, false)) {
 		first_in_line()->polls = true;
 		pthread_cond_signal(&first_in_line()->wake);
@@ -291,7 +328,7 @@ void gate_leave(struct xpfo_tenant *tenant)
 
 bool xpfo_contended(void)
 {
-	return load_relaxed(&gate.waiting);
+	return load_relaxed(&gate.waiting) && os_generation();
 }
 
 int gate_retire(struct xpfo_tenant *tenant)

@@ -13,7 +13,7 @@ extern enum xpfo_isolation isolation;
 MUST_USE int gate_start(enum xpfo_isolation mode, unsigned max_keys);
 void gate_stop(void);
 
-/* In a child of fork. */
+/* In a child. */
 void gate_forget(void);
 
 /* For a new tenant. */
@@ -24,6 +24,12 @@ MUST_USE int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns);
 
 /* The tenant may be destroyed at any moment after this. */
 void gate_leave(struct xpfo_tenant *tenant);
+
+/*
+ * With keys an empty tenant stays mapped. That is not safe beside a kernel worker, which keeps for good the rights of
+ * the thread that caused it. Once one is seen, here or when a key changes hands, tenants close as they empty.
+ */
+void gate_look_for_workers(void);
 
 /* Fails only if the tenant has been destroyed. */
 int gate_retire(struct xpfo_tenant *tenant);

@@ -51,8 +51,40 @@ int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len)
 		loose_assign(run, OWNER_HOST);
 		return err;
 	}
-	loose_free(run, true);
+	loose_free(run, FROM_HOST);
 	return 0;
+}
+
+/* Copies frames that are open in the host view out, punches them, and copies them back. */
+static int move_to_fresh_pages(struct frame_run all)
+{
+	size_t size = min(run_len(all), OS_HUGE_SIZE);
+	char *saved = malloc(size);
+	bool cut = true;
+
+	if (!saved)
+		return fail_no_memory();
+	/* Block by block, as a punch frees a whole huge page even while it is in use. */
+	for (size_t done = 0, step; cut && done < all.n; done += step) {
+		step = min(BLOCK_PAGES - (all.first + done) % BLOCK_PAGES, all.n - done);
+
+		struct frame_run run = run_part(all, done, step);
+
+		memcpy(saved, run_host(run), run_len(run));
+		cut = run_cut_off(run);
+		memcpy(run_host(run), saved, run_len(run));
+	}
+	explicit_bzero(saved, size);
+	free(saved);
+	return cut ? 0 : fail(EBUSY, "I/O in flight pins the huge page that the range is part of");
+}
+
+/* mlock() skips pages that are part of a huge page, without a word, and nothing tells whether these are. */
+static int lock_gift(struct frame_run run)
+{
+	int err = move_to_fresh_pages(run);
+
+	return err ? err : os_lock(run_host(run), run_len(run));
 }
 
 /* Opens claimed frames to the tenant and revokes them from the host. */
@@ -61,7 +93,7 @@ static int receive(struct xpfo_tenant *tenant, struct piece piece)
 	bool locked = tenant->flags & XPFO_TENANT_LOCK;
 	int err = piece.area ? 0 : ranges_reserve(&tenant->gifts);
 
-	if (err || (locked && (err = os_lock(run_host(piece.run), run_len(piece.run)))))
+	if (err || (locked && (err = lock_gift(piece.run))))
 		return err;
 	/* Revoking comes last, as a queued revocation cannot be taken back. */
 	if (!(err = view_add(tenant, piece)) && (err = flush_revoke(&tenant->pool->flush, piece.run)))
@@ -132,31 +164,17 @@ int xpfo_give(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
 }
 
 /*
- * I/O on a page that the tenant freed must not follow the frame to another owner. Only a punch cuts it off, so a reused
- * page is the one case in which a take copies: out and back in. The host view of the piece is open.
+ * I/O on a page that the tenant freed must not follow the frame to another owner. Only a punch cuts it off, so a take
+ * copies a reused page. The host view of the piece is open.
  */
 static int cut_off_earlier_io(struct piece piece)
 {
-	size_t reused = piece_count(piece, PAGE_REUSED), step = min(reused, BLOCK_PAGES);
-	char *saved = reused ? malloc(step << page_shift) : NULL;
-	bool cut = true;
 	struct piece part;
+	int err = 0;
 
-	if (reused && !saved)
-		return fail_no_memory();
-	while (reused && cut && piece_next(&piece, PAGE_REUSED, &part)) {
-		for (size_t done = 0; *part.flags & PAGE_REUSED && cut && done < part.run.n; done += step) {
-			struct frame_run run = run_part(part.run, done, min(step, part.run.n - done));
-
-			memcpy(saved, run_host(run), run_len(run));
-			cut = run_cut_off(run);
-			memcpy(run_host(run), saved, run_len(run));
-		}
-	}
-	if (saved)
-		explicit_bzero(saved, step << page_shift);
-	free(saved);
-	return cut ? 0 : fail(EBUSY, "I/O in flight pins the huge page that the range is part of");
+	while (!err && piece_next(&piece, PAGE_REUSED, &part))
+		err = *part.flags & PAGE_REUSED ? move_to_fresh_pages(part.run) : 0;
+	return err;
 }
 
 static int take_locked(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
@@ -211,12 +229,12 @@ int xpfo_take(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
 }
 
 /* The tenant view of the gift is closed. */
-static void drop_gift(struct xpfo_tenant *tenant, struct piece piece)
+static void drop_gift(struct xpfo_tenant *tenant, struct piece piece, enum loose_source source)
 {
 	piece_disown(tenant, piece);
 	flush_settle(&tenant->pool->flush, run_host(piece.run), run_len(piece.run));
 	pages_count(tenant, -(ptrdiff_t)piece.run.n);
-	loose_free(piece.run, false);
+	loose_free(piece.run, source);
 }
 
 int gift_free(struct xpfo_tenant *tenant, struct piece piece)
@@ -226,13 +244,13 @@ int gift_free(struct xpfo_tenant *tenant, struct piece piece)
 	if (err || (err = view_remove(tenant, piece)))
 		return err;
 	ranges_remove(&tenant->gifts, range_of(piece));
-	drop_gift(tenant, piece);
+	drop_gift(tenant, piece, FROM_TENANT);
 	return 0;
 }
 
 void gifts_free_all(struct xpfo_tenant *tenant)
 {
 	for (size_t i = 0; i < tenant->gifts.count; i++)
-		drop_gift(tenant, piece_of_gift(tenant->gifts.at[i]));
+		drop_gift(tenant, piece_of_gift(tenant->gifts.at[i]), FROM_DESTROYED_TENANT);
 	ranges_destroy(&tenant->gifts);
 }

@@ -258,7 +258,7 @@ static int check_hot(struct xpfo_tenant *tenant, bool first_time)
 		result = 0;
 	else if (!first_time && tenant->no_room)
 		result = fail(ENOSPC, "hot_bytes, hot_tenants or the pool's cap leaves no room for another hot tenant");
-	else if (!first_time || !(result = ask_keeper(tenant)))
+	else if ((!first_time && tenant->watched) || !(result = ask_keeper(tenant)))
 		result = 1;
 	tenant_unlock_all(tenant);
 	return result;

@@ -12,6 +12,7 @@ static int lock_frames(struct flush *flush, struct frame_run run)
 	bool closed = flush_host_view(flush) == HOST_VIEW_CLOSED;
 	int err = closed ? flush_show(flush, run_host(run), run_len(run), OS_NO_KEY) : 0;
 
+	store_relaxed(&run.extent->host_used, true);
 	if (!err)
 		err = os_lock(run_host(run), run_len(run));
 	if (closed)
@@ -38,16 +39,23 @@ static int hold_run(struct xpfo_tenant *tenant, struct frame_run run)
 	return err;
 }
 
-static void note_reclaimable(struct xpfo_tenant *tenant)
+static void relist(struct xpfo_tenant *tenant)
 {
 	struct xpfo_pool *pool = tenant->pool;
 
-	if (likely(tenant->reclaimable) || !pool->opts.max_bytes)
+	pthread_mutex_lock(&pool->lock);
+	/* A tenant that has left the pool's list is gone. */
+	if (!list_empty(&tenant->link))
+		list_append(&pool->reclaimable, &tenant->reclaim_link);
+	pthread_mutex_unlock(&pool->lock);
+}
+
+static void note_reclaimable(struct xpfo_tenant *tenant)
+{
+	if (likely(tenant->reclaimable) || !tenant->pool->opts.max_bytes)
 		return;
 	tenant->reclaimable = true;
-	pthread_mutex_lock(&pool->lock);
-	list_append(&pool->reclaimable, &tenant->reclaim_link);
-	pthread_mutex_unlock(&pool->lock);
+	relist(tenant);
 }
 
 int hold_pages(struct xpfo_tenant *tenant, struct piece piece)
@@ -229,40 +237,67 @@ static struct xpfo_tenant *pop_reclaimable(struct xpfo_pool *pool, struct list *
 	return tenant;
 }
 
-static void reclaim_from(struct xpfo_tenant *tenant)
+/* Whether another thread is at work on the tenant, which may take long. */
+static bool is_busy(struct xpfo_tenant *tenant)
+{
+	if (pthread_mutex_trylock(&tenant->upkeep))
+		return true;
+
+	bool busy = pthread_mutex_trylock(&tenant->lock);
+
+	if (!busy)
+		tenant_unlock(tenant);
+	pthread_mutex_unlock(&tenant->upkeep);
+	return busy;
+}
+
+static void reclaim_from(struct xpfo_tenant *tenant, size_t n)
 {
 	if (trim_heap(tenant))
 		return;
 	huge_split_padded(tenant);
-	hold_release(tenant, SIZE_MAX);
+	/* Only what is needed, as the caller waits for the punch. */
+	hold_release(tenant, max(n, BLOCK_PAGES));
 	tenant->reclaimable = false;
 	if (tenant->cached)
 		note_reclaimable(tenant);
 	tenant_unlock_all(tenant);
 }
 
-bool hold_reclaim(struct xpfo_pool *pool, size_t n)
+/* Visits each reclaimable tenant until n pages fit. Unless patient, it passes over those that are busy. */
+static bool reclaim_round(struct xpfo_pool *pool, size_t n, bool patient)
 {
 	struct xpfo_tenant *tenant;
 	struct list unvisited;
 	bool room;
 
-	if (n > pool->frames.max_pages)
-		return false;
-	/* One at a time: a second caller must not give up while the first is still making room. */
-	pthread_mutex_lock(&pool->reclaim_lock);
 	/* Moved aside, so that the walk ends even while tenants keep coming back. */
 	list_init(&unvisited);
 	pthread_mutex_lock(&pool->lock);
 	list_move_before(&pool->reclaimable, &unvisited);
 	pthread_mutex_unlock(&pool->lock);
 	while (!(room = frames_room(&pool->frames) >= n) && (tenant = pop_reclaimable(pool, &unvisited))) {
-		reclaim_from(tenant);
+		if (patient || !is_busy(tenant))
+			reclaim_from(tenant, n);
+		else
+			relist(tenant);
 		xpfo_tenant_unref(tenant);
 	}
 	pthread_mutex_lock(&pool->lock);
 	list_move_before(&unvisited, pool->reclaimable.next);
 	pthread_mutex_unlock(&pool->lock);
+	return room;
+}
+
+bool hold_reclaim(struct xpfo_pool *pool, size_t n)
+{
+	if (n > pool->frames.max_pages)
+		return false;
+	/* One at a time: a second caller must not give up while the first is still making room. */
+	pthread_mutex_lock(&pool->reclaim_lock);
+
+	bool room = reclaim_round(pool, n, false) || reclaim_round(pool, n, true);
+
 	pthread_mutex_unlock(&pool->reclaim_lock);
 	return room;
 }

@@ -4,8 +4,10 @@
 
 #include <stdlib.h>
 
+#include "tenant/gate.h"
 #include "tenant/heat.h"
 #include "tenant/hold.h"
+#include "tenant/thread.h"
 #include "tenant/view.h"
 
 /* A cached page is returned after one or two ticks unused. */
@@ -14,6 +16,9 @@
 /* While it runs, every close in the process costs a shootdown; so kicks get it at most this share of the time. */
 #define KICK_SHARE 20
 #define KICK_GAP_NS NS_PER_MS
+
+/* A keeper that is stuck with a worker's low priority ends after this long, so that a better thread may start one. */
+#define LOW_PRIORITY_NS (2 * NS_PER_SEC)
 
 void keeper_init(struct keeper *keeper)
 {
@@ -74,6 +79,8 @@ static uint64_t do_round(struct xpfo_pool *pool, bool tick)
 	struct ranked *all = pool->keeper.round = list_watched(&pool->keeper, &n);
 
 	pthread_mutex_unlock(&pool->lock);
+	if (tick)
+		gate_look_for_workers();
 	for (size_t i = 0; tick && i < n; i++)
 		tend(all[i].tenant);
 	heat_share_mappings(pool, all, n);
@@ -89,24 +96,48 @@ static uint64_t do_round(struct xpfo_pool *pool, bool tick)
 	return unfinished ? 0 : os_deadline(max(rest, KICK_GAP_NS));
 }
 
+/*
+ * Called with the pool's lock, which it drops for good. The tenants stay listed for the next keeper, which whoever
+ * needs one will start. As there may never be one, their cached pages go now.
+ */
+static void resign(struct xpfo_pool *pool)
+{
+	size_t n;
+	struct ranked *all = list_watched(&pool->keeper, &n);
+	struct xpfo_tenant *tenant;
+
+	list_for_each (tenant, &pool->keeper.watched, struct xpfo_tenant, watch_link)
+		tenant->watched = false;
+	pool->keeper.running = false;
+	os_thread_detach();
+	pthread_mutex_unlock(&pool->lock);
+	for (size_t i = 0; i < n; i++) {
+		xpfo_tenant_trim(all[i].tenant);
+		xpfo_tenant_unref(all[i].tenant);
+	}
+	free(all);
+}
+
 static void *run(void *arg)
 {
 	struct xpfo_pool *pool = arg;
 	struct keeper *keeper = &pool->keeper;
 	uint64_t tick_at = os_deadline(TICK_NS), kick_at = 0;
+	uint64_t resign_at = os_thread_settle(&pool->placement) ? OS_NEVER : os_deadline(LOW_PRIORITY_NS);
 
 	pthread_mutex_lock(&pool->lock);
 	while (!keeper->stopping) {
 		uint64_t now = os_now(), due = keeper->kicked ? min(kick_at, tick_at) : tick_at;
 		bool tick = now >= tick_at;
 
-		/* Only after a whole tick with nothing to do, so that short-lived tenants do not each wake it. */
-		keeper->parked = tick && list_empty(&keeper->watched);
-		if (keeper->parked || now < due) {
-			os_wait(&keeper->wake, &pool->lock, keeper->parked ? OS_NEVER : due);
-			if (keeper->parked)
-				tick_at = os_deadline(TICK_NS);
+		if (now < due) {
+			os_wait(&keeper->wake, &pool->lock, due);
 			continue;
+		}
+		/* Only at a tick, so that short-lived tenants and threads do not each start it again. */
+		if (tick && (list_empty(&keeper->watched) || !threads_have_user() || now > resign_at)) {
+			resign(pool);
+			return NULL;
 		}
 		keeper->kicked = false;
 		kick_at = do_round(pool, tick);
@@ -121,10 +152,12 @@ static bool start(struct xpfo_pool *pool)
 {
 	struct keeper *keeper = &pool->keeper;
 
-	if (!keeper->running && !keeper->stopping && os_now_coarse() >= keeper->retry_at) {
-		keeper->running = !os_thread_start(&keeper->thread, "xpfo-keeper", run, pool);
-		keeper->retry_at = os_now_coarse() + (keeper->failures++ ? NS_PER_SEC : 0);
-	}
+	/* A keeper that is resigning must not start the next. */
+	if (keeper->running || keeper->stopping || os_in_background || os_now_coarse() < keeper->retry_at)
+		return keeper->running;
+	keeper->running = !os_thread_start(&keeper->thread, "xpfo-keeper", &pool->placement, run, pool);
+	keeper->failures = keeper->running ? 0 : keeper->failures + 1;
+	keeper->retry_at = keeper->failures > 1 ? os_now_coarse() + NS_PER_SEC : 0;
 	return keeper->running;
 }
 
@@ -135,9 +168,9 @@ static bool enlist(struct xpfo_tenant *tenant, bool kick)
 
 	pthread_mutex_lock(&pool->lock);
 
-	bool running = start(pool), wake = keeper->parked || (kick && !keeper->kicked);
+	bool running = start(pool), wake = kick && !keeper->kicked;
 
-	if (running && !atomic_exchange(&tenant->watched, true))
+	if (running && !atomic_exchange(&tenant->watched, true) && list_empty(&tenant->watch_link))
 		list_append(&keeper->watched, &tenant->watch_link);
 	keeper->kicked |= kick;
 	if (wake)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The pool's background thread. It starts when a tenant first needs it, and sleeps for good while none does. */
+/* The pool's background thread. It starts when a tenant needs it, and ends while none does. */
 #pragma once
 
 #include <pthread.h>
@@ -12,12 +12,12 @@ struct xpfo_tenant;
 /* Guarded by the pool's lock. */
 struct keeper {
 	struct list watched;  /* tenants that are warm or have pages to return */
-	struct ranked *round; /* those being visited; kept here so that a leak check in a child of fork finds them */
+	struct ranked *round; /* those being visited; kept here so that a leak check in a child finds them */
 	pthread_cond_t wake;
 	pthread_t thread;
 	uint64_t retry_at; /* if it keeps failing to start, not every enter should try */
 	unsigned failures;
-	bool running, stopping, parked, kicked;
+	bool running, stopping, kicked;
 };
 
 void keeper_init(struct keeper *keeper);

@@ -42,7 +42,7 @@ static size_t uncovered(const struct xpfo_tenant *tenant, const char *addr, size
 
 bool windows_overlap(const struct xpfo_tenant *tenant, struct frame_run run)
 {
-	struct range copying = tenant->copying;
+	struct range copying = tenant->copied;
 
 	if (unlikely(copying.len) && (offset_from(copying.start, run_view(run)) < copying.len ||
 	                              offset_from(run_view(run), copying.start) < run_len(run)))
@@ -147,6 +147,7 @@ static int open_window(struct xpfo_tenant *tenant, void *addr, size_t len, struc
 	store_relaxed(&window->addr, addr);
 	store_relaxed(&window->len, len);
 	window->host = run_host(piece.run);
+	store_relaxed(&piece.run.extent->host_used, true);
 	if ((err = flush_show(&tenant->pool->flush, window->host, len, tenant->key))) {
 		close_window(tenant, window);
 		return err;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "frame/directory.h"
+#include "frame/graves.h"
 #include "os/spare.h"
 #include "os/thread.h"
 #include "os/tools.h"
@@ -21,25 +22,12 @@ static struct process {
 static void forget_parent(void)
 {
 	process = (struct process){.lock = PTHREAD_MUTEX_INITIALIZER};
-	thread_forget();
+	threads_forget();
 	gate_forget();
 	flush_forget();
 	directory_forget();
+	graves_forget();
 	os_spares_forget();
-}
-
-static bool watches_exits;
-static atomic_bool watches_forks;
-
-static int watch_exits_and_forks(void)
-{
-	if (!watches_exits && !(watches_exits = !thread_watch_exits()))
-		return fail(EAGAIN, "the process is out of thread-specific keys");
-
-	int err = watches_forks ? 0 : os_watch_forks(forget_parent);
-
-	watches_forks = !err;
-	return err;
 }
 
 static void set_up_once(void)
@@ -49,23 +37,17 @@ static void set_up_once(void)
 	/* Handlers run last to first, so this one runs before the leak check. Without it, leaks are over-reported. */
 	if (tools.leak_check)
 		atexit(directory_show_pointers);
-	watch_exits_and_forks();
 }
 
 int process_set_up(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	/* Until forks are watched, one could leave a mutex locked in the child; pthread_once() is safe from that. */
 	pthread_once(&once, set_up_once);
-	if (likely(watches_forks))
-		return 0;
-	pthread_mutex_lock(&process.lock);
 
-	int err = watch_exits_and_forks();
+	int err = os_claim_process(forget_parent);
 
-	pthread_mutex_unlock(&process.lock);
-	return err;
+	return err ? err : threads_watch_exits();
 }
 
 static int join_process(const struct xpfo_pool_opts *opts)
@@ -135,7 +117,7 @@ int xpfo_pool_create(const struct xpfo_pool_opts *given, struct xpfo_pool **out)
 	struct xpfo_pool_opts opts;
 	int err = out ? read_opts(&opts, given) : fail_null();
 
-	if (err || (err = process_set_up()))
+	if (err || (err = process_set_up()) || (err = thread_register()))
 		return err;
 
 	struct xpfo_pool *pool = malloc(sizeof(*pool));
@@ -144,13 +126,13 @@ int xpfo_pool_create(const struct xpfo_pool_opts *given, struct xpfo_pool **out)
 		return fail_no_memory();
 	*pool = (struct xpfo_pool){
 		.opts = opts,
-		.generation = os_generation,
+		.generation = os_generation(),
 		.refs = 1,
-		.flush = {.policy = flush_policy(opts.policy), .opts = &pool->opts},
+		.flush = {.policy = flush_policy(opts.policy), .opts = &pool->opts, .placement = &pool->placement},
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.reclaim_lock = PTHREAD_MUTEX_INITIALIZER,
-		.uffd.fd = -1,
 	};
+	os_placement_read(&pool->placement);
 	frames_init(&pool->frames, opts.max_bytes, flush_host_view(&pool->flush));
 	list_init(&pool->tenants);
 	list_init(&pool->reclaimable);
@@ -170,7 +152,7 @@ int pool_check(const struct xpfo_pool *pool)
 {
 	if (!pool)
 		return fail_null();
-	return pool->generation == os_generation ? 0 : fail_inherited();
+	return pool->generation == os_generation() ? 0 : fail_inherited();
 }
 
 void pool_unref(struct xpfo_pool *pool)
@@ -232,8 +214,7 @@ int xpfo_pool_destroy(struct xpfo_pool *pool)
 	keeper_stop(pool);
 	dismantle_tenants(pool);
 	frames_destroy(&pool->frames);
-	if (pool->uffd.fd >= 0)
-		os_fd_close(&pool->uffd);
+	os_fd_close(&pool->uffd);
 
 	pthread_mutex_lock(&process.lock);
 	flush_stop(&pool->flush);

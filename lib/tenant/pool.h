@@ -3,6 +3,8 @@
 #pragma once
 
 #include "flush/flush.h"
+#include "os/child.h"
+#include "os/thread.h"
 #include "os/tools.h"
 #include "tenant/keeper.h"
 
@@ -15,7 +17,8 @@ struct events {
 struct xpfo_pool {
 	struct xpfo_pool_opts opts; /* with the defaults filled in */
 	unsigned generation;
-	atomic_uint refs; /* the creator's, and one per tenant handle */
+	atomic_uint refs;              /* the creator's, and one per tenant handle */
+	struct os_placement placement; /* for its threads */
 	struct frames frames;
 	struct flush flush;
 

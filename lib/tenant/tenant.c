@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "frame/grace.h"
+#include "frame/graves.h"
 #include "os/numa.h"
 #include "os/thread.h"
 #include "tenant/gate.h"
@@ -70,10 +71,11 @@ int xpfo_tenant_create(struct xpfo_pool *pool, const struct xpfo_tenant_opts *gi
 		.user = opts.user,
 		.shed_at = FIRST_SHED,
 		.refs = 1,
-		.generation = os_generation,
+		.generation = os_generation(),
 		.flags = opts.flags,
 		.node = node,
 		.key = OS_NO_KEY,
+		.copying = PTHREAD_MUTEX_INITIALIZER,
 		.upkeep = PTHREAD_MUTEX_INITIALIZER,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.max_bytes = opts.max_bytes ? opts.max_bytes : DEFAULT_CAP,
@@ -85,6 +87,7 @@ int xpfo_tenant_create(struct xpfo_pool *pool, const struct xpfo_tenant_opts *gi
 		free(tenant);
 		return err;
 	}
+	graves_tick();
 	atomic_fetch_add(&pool->refs, 1);
 	pool_add(pool, tenant);
 	*out = tenant;
@@ -94,6 +97,7 @@ int xpfo_tenant_create(struct xpfo_pool *pool, const struct xpfo_tenant_opts *gi
 void tenant_dismantle(struct xpfo_tenant *tenant)
 {
 	gate_unseat(tenant);
+	pthread_mutex_lock(&tenant->copying);
 	pthread_mutex_lock(&tenant->upkeep);
 	pthread_mutex_lock(&tenant->lock);
 	tenant->dead = true;
@@ -102,6 +106,7 @@ void tenant_dismantle(struct xpfo_tenant *tenant)
 	areas_free_all(tenant);
 	frames_uncharge(&tenant->pool->frames, tenant->pages + tenant->cached);
 	tenant_unlock_all(tenant);
+	pthread_mutex_unlock(&tenant->copying);
 	pool_remove(tenant->pool, tenant);
 	xpfo_tenant_unref(tenant);
 }
@@ -150,7 +155,7 @@ struct xpfo_tenant *xpfo_tenant_ref(struct xpfo_tenant *tenant)
 
 void xpfo_tenant_unref(struct xpfo_tenant *tenant)
 {
-	if (!tenant || tenant->generation != os_generation || !refs_drop(&tenant->refs))
+	if (!tenant || tenant->generation != os_generation() || !refs_drop(&tenant->refs))
 		return;
 
 	struct tenant_heap *heap = tenant->heap;

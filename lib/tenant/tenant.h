@@ -2,7 +2,7 @@
 /*
  * A tenant.
  *
- * Locks are taken in this order: the gate's or one tenant's upkeep, its heap's, its own, the pool's, the frames'.
+ * Locks are taken in this order: its copying, the gate's or its upkeep, its heap's, its own, the pool's, the frames'.
  * Nothing holds the locks of two tenants. Nothing touches the caller's memory under a lock, as a guarded call that
  * faults there would never release it.
  */
@@ -36,13 +36,17 @@ struct xpfo_tenant {
 	unsigned generation;
 	unsigned flags;
 	int node;
-	int key;              /* of its seat; changes only while nothing of it is open */
-	atomic_uint knocking; /* threads that wait for lock, other than to enter or leave */
+	int key;                           /* of its seat; changes only while nothing of it is open */
+	atomic_uint knocking;              /* threads that wait for lock, other than to enter or leave */
+	atomic_bool guarded;               /* it has been in a guarded call */
+	_Atomic(const void *) freed_twice; /* a block, if that came to light too late to stop either free */
 	atomic_bool marked_hot;
 	atomic_bool watched; /* by the keeper */
 	atomic_bool no_room; /* it is hot, and a budget keeps something from it */
 	atomic_bool open;    /* its view; changes under lock */
 	atomic_bool dead;    /* changes under lock */
+
+	pthread_mutex_t copying; /* held for a long copy, and by a destroy */
 
 	/* Held while frames are worked on with lock dropped, and by whoever would change their owner meanwhile. */
 	pthread_mutex_t upkeep;
@@ -67,7 +71,7 @@ struct xpfo_tenant {
 	unsigned entered; /* threads that keep it open; unused with keys */
 	unsigned spares;  /* reserved for closing it */
 	unsigned open_windows;
-	struct range copying;  /* the pages under a long copy, which count as mapped */
+	struct range copied;   /* the pages under a long copy, which count as mapped */
 	size_t soft_protected; /* write-protected with mprotect */
 	size_t grown;          /* newly held since it was last shed */
 
@@ -98,7 +102,8 @@ static inline size_t tenant_small_pages(const struct xpfo_tenant *tenant)
 
 static inline int fail_inherited(void)
 {
-	return fail(ESTALE, "the handle was inherited through fork, and works only in the parent");
+	os_notice_child();
+	return fail(ESTALE, "the handle was inherited through fork or clone, and works only in the parent");
 }
 
 static inline int fail_destroyed(void)
@@ -111,7 +116,7 @@ static inline MUST_USE int tenant_check(const struct xpfo_tenant *tenant)
 {
 	if (unlikely(!tenant))
 		return fail_null();
-	return likely(tenant->generation == os_generation) ? 0 : fail_inherited();
+	return likely(tenant->generation == os_generation()) ? 0 : fail_inherited();
 }
 
 /* Takes the lock of a tenant that is known to be alive. */

@@ -11,25 +11,69 @@
 
 THREAD_LOCAL struct thread self;
 
+/*
+ * The program's destructors may free the tenant's blocks, so a thread that exits inside stays for two rounds of them.
+ * It leaves in the third, as sanitizers end a thread in the fourth and last.
+ */
+#define EXIT_ROUNDS 2
+
 static pthread_key_t exit_key;
+static bool has_exit_key;
+static atomic_size_t users;
 
 static void at_exit(void *unused)
 {
 	(void)unused;
+	thread_refresh();
+	self.guard = NULL;
+	if (self.admitted && self.exit_rounds++ < EXIT_ROUNDS && !pthread_setspecific(exit_key, &self))
+		return;
 	windows_unwind(0);
 	xpfo_leave();
 	free((void *)self.maps);
-	self = (struct thread){0};
+	sub_relaxed(&users, self.registered);
+	self = (struct thread){.generation = self.generation, .exit_rounds = EXIT_ROUNDS};
 }
 
-int thread_watch_exits(void)
+int threads_watch_exits(void)
 {
-	return -pthread_key_create(&exit_key, at_exit);
+	os_setup_lock();
+
+	bool watching = has_exit_key = has_exit_key || !pthread_key_create(&exit_key, at_exit);
+
+	os_setup_unlock();
+	return watching ? 0 : fail(EAGAIN, "the process is out of thread-specific keys");
 }
 
-void thread_forget(void)
+void threads_forget(void)
 {
-	self = (struct thread){.maps = self.maps, .map_room = self.map_room, .host_scope = self.host_scope};
+	users = 0;
+}
+
+void thread_start_afresh(void)
+{
+	os_notice_child();
+	self = (struct thread){.generation = os_generation(),
+	                       .maps = self.maps,
+	                       .map_room = self.map_room,
+	                       .host_scope = self.host_scope};
+}
+
+int thread_register(void)
+{
+	thread_refresh();
+	if (likely(self.registered))
+		return 0;
+	if (pthread_setspecific(exit_key, &self))
+		return fail_no_memory();
+	self.registered = true;
+	add_relaxed(&users, 1);
+	return 0;
+}
+
+bool threads_have_user(void)
+{
+	return load_relaxed(&users);
 }
 
 void thread_reset_rights(void)
@@ -42,17 +86,16 @@ void thread_reset_rights(void)
 
 int thread_admit(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 {
+	int err = thread_register();
+
+	if (err)
+		return err;
 	if (unlikely(self.admitted)) {
 		if (self.admitted == tenant)
 			return 0;
 		return fail(EDEADLK, "the thread is inside another tenant, or holds a kmap of one");
 	}
-	if (unlikely(!self.exit_watched) && !(self.exit_watched = !pthread_setspecific(exit_key, &self)))
-		return fail_no_memory();
-
-	int err = gate_enter(tenant, timeout_ns);
-
-	if (err)
+	if ((err = gate_enter(tenant, timeout_ns)))
 		return err;
 	self.admitted = tenant;
 	if (tenant->key != OS_NO_KEY)
@@ -79,6 +122,7 @@ static int enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 
 	if (err)
 		return err;
+	thread_refresh();
 	if (unlikely(self.tenant))
 		return fail(EALREADY, "the thread is already inside a tenant");
 	flush_context_switch();
@@ -96,6 +140,8 @@ static int enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 
 static void leave(void)
 {
+	thread_refresh();
+
 	struct xpfo_tenant *tenant = self.tenant;
 	int saved = errno;
 
@@ -130,7 +176,7 @@ void xpfo_leave(void)
 int xpfo_switch(struct xpfo_tenant *tenant)
 {
 	/* Between leaving a tenant and entering it again, nothing else would keep its handle valid. */
-	struct xpfo_tenant *same = tenant == self.tenant ? xpfo_tenant_ref(tenant) : NULL;
+	struct xpfo_tenant *same = tenant == xpfo_current() ? xpfo_tenant_ref(tenant) : NULL;
 
 	leave();
 
@@ -143,5 +189,5 @@ int xpfo_switch(struct xpfo_tenant *tenant)
 
 struct xpfo_tenant *xpfo_current(void)
 {
-	return self.tenant;
+	return thread_is_fresh() ? self.tenant : NULL;
 }

@@ -6,23 +6,45 @@
 
 struct thread {
 	struct cache *fast;           /* the cache again, if the heap's fast paths may use it */
+	unsigned generation;          /* of the process that the rest is about */
 	struct cache *cache;          /* in the current tenant's heap, from the first use until leave */
 	struct xpfo_tenant *tenant;   /* the current one */
 	struct xpfo_tenant *admitted; /* whose gate counts this thread, for being inside or holding a kmap */
 	struct window **maps;         /* an entry per kmap, oldest first */
 	unsigned map_count, map_room;
-	struct guard *guard; /* of the innermost guarded call */
-	unsigned host_scope; /* how deep in scopes in which allocator hooks use host memory */
-	bool exit_watched;
+	struct guard *guard;  /* of the innermost guarded call */
+	unsigned host_scope;  /* how deep in scopes in which allocator hooks use host memory */
+	unsigned exit_rounds; /* of thread-specific destructors that it has stayed inside for */
+	bool registered;      /* its exit is watched, and it counts as a user */
 };
 
 extern THREAD_LOCAL struct thread self;
 
-/* Call it once. */
-MUST_USE int thread_watch_exits(void);
+/* The thread that made a child process has its parent's record there, until it calls thread_refresh(). */
+static inline bool thread_is_fresh(void)
+{
+	return likely(self.generation == os_generation());
+}
 
-/* In a child of fork. */
-void thread_forget(void);
+void thread_start_afresh(void);
+
+/* Comes first in each call that uses the record and is not async-signal-safe. */
+static inline void thread_refresh(void)
+{
+	if (!thread_is_fresh())
+		thread_start_afresh();
+}
+
+MUST_USE int threads_watch_exits(void);
+
+/* In a child. */
+void threads_forget(void);
+
+/* Counts the calling thread as a user of the library until it exits. */
+MUST_USE int thread_register(void);
+
+/* Without a user, the library's own threads must end, or they could be all that keeps the process alive. */
+bool threads_have_user(void);
 
 /* Passes the tenant's gate and gets the rights to its key, unless the thread already has. */
 MUST_USE int thread_admit(struct xpfo_tenant *tenant, uint64_t timeout_ns);

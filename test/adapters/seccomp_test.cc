@@ -40,6 +40,8 @@ void add_calls_in(const std::string &path, Names &names)
 	const std::map<std::string, std::string> wrappers = {
 		{"eventfd", "eventfd2"},
 		{"getrlimit", "prlimit64"},
+		{"pthread_setaffinity_np", "sched_setaffinity"},
+		{"stat", "newfstatat"},
 		{"sigaction", "rt_sigaction"},
 		{"signal", "rt_sigaction"},
 		{"io_uring_register_buffers_update_tag", "io_uring_register"},

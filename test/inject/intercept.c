@@ -10,6 +10,8 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "frame/directory.h"
+
 bool (*stays_open)(const void *addr);
 
 static atomic_long blocks, mapped_bytes, threads, keys;
@@ -18,6 +20,13 @@ static _Thread_local long locks;
 struct holdings holdings_now(void)
 {
 	return (struct holdings){blocks, mapped_bytes, threads, keys, locks};
+}
+
+struct holdings holdings_without_graves(void)
+{
+	for (struct reservations bare; (bare = directory_reservations()).count;)
+		directory_unreserve(bare.first_deadline);
+	return holdings_now();
 }
 
 /* Counting must not order the library's threads, or it would hide their races. */
@@ -61,6 +70,8 @@ WRAP_ALLOCATOR(reallocarray, (void *old, size_t n, size_t size), (old, n, size),
 WRAP_AND(void *, mmap64, (void *addr, size_t len, int prot, int flags, int fd, off_t offset),
 	(addr, len, prot, flags, fd, offset), MAP_FAILED, false,
 	count(&mapped_bytes, result == MAP_FAILED || flags & MAP_FIXED ? 0 : (long)len))
+WRAP_AND(void *, mremap, (void *old, size_t had, size_t len, int flags, void *to), (old, had, len, flags, to),
+	MAP_FAILED, false, count(&mapped_bytes, result == MAP_FAILED ? 0 : (long)(flags & MREMAP_FIXED ? -had : len - had)))
 WRAP_AND(int, munmap, (void *addr, size_t len), (addr, len), -1, false, count(&mapped_bytes, result ? 0 : -(long)len))
 WRAP_RANGED(mprotect, (void *addr, size_t len, int prot),
 	(addr, prot == PROT_NONE && stays_open && stays_open(addr) ? 0 : len, prot))
@@ -81,6 +92,8 @@ WRAP(int, timerfd_create, (int clock, int flags), (clock, flags), -1)
 WRAP(int, timerfd_settime, (int fd, int flags, const void *when, void *old), (fd, flags, when, old), -1)
 WRAP(int, getsockopt, (int fd, int level, int name, void *value, socklen_t *size), (fd, level, name, value, size), -1)
 
+WRAP(int, stat64, (const char *path, void *out), (path, out), -1)
+WRAP(ssize_t, getdents64, (int fd, void *out, size_t len), (fd, out, len), -1)
 WRAP(int, getrlimit64, (int resource, void *limit), (resource, limit), -1)
 WRAP(int, getcpu, (unsigned *cpu, unsigned *node), (cpu, node), -1)
 WRAP(int, sched_getcpu, (void), (), -1)
@@ -89,6 +102,7 @@ WRAP(int, prctl, (int option, long a, long b, long c, long d), (option, a, b, c,
 WRAP_AND(int, pthread_create, (pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *arg),
 	(thread, attr, run, arg), EAGAIN, false, count(&threads, !result))
 WRAP(int, pthread_setname_np, (pthread_t thread, const char *name), (thread, name), ENOENT)
+WRAP(int, pthread_setaffinity_np, (pthread_t thread, size_t size, const void *cpus), (thread, size, cpus), EINVAL)
 
 #ifndef SANITIZED
 WRAP(int, pthread_key_create, (pthread_key_t *key, void (*destroy)(void *)), (key, destroy), EAGAIN)
@@ -97,6 +111,8 @@ WRAP(int, pthread_atfork, (void (*before)(void), void (*parent)(void), void (*ch
 	ENOMEM)
 WRAP(int, atexit, (void (*run)(void)), (run), -1)
 WRAP(int, sigaction, (int sig, const struct sigaction *action, struct sigaction *old), (sig, action, old), -1)
+WRAP(int, sigaltstack, (const stack_t *stack, stack_t *old), (stack, old), -1)
+WRAP(int, sched_getaffinity, (pid_t thread, size_t size, void *cpus), (thread, size, cpus), -1)
 #endif
 
 WRAP(int, io_uring_register_buffers_update_tag, (struct io_uring *ring, unsigned slot, const struct iovec *ranges,
@@ -143,6 +159,20 @@ DECLARE(int, pthread_join, (pthread_t thread, void **result))
 {
 	count(&threads, -1);
 	return __real_pthread_join(thread, result);
+}
+
+DECLARE(int, pthread_detach, (pthread_t thread))
+{
+	count(&threads, -1);
+	return __real_pthread_detach(thread);
+}
+
+DECLARE(int, pthread_mutex_timedlock, (pthread_mutex_t * lock, const struct timespec *until))
+{
+	int err = __real_pthread_mutex_timedlock(lock, until);
+
+	locks += !err;
+	return err;
 }
 
 DECLARE(int, pthread_mutex_lock, (pthread_mutex_t * lock))

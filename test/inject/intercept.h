@@ -28,6 +28,9 @@ struct holdings {
 
 struct holdings holdings_now(void);
 
+/* The same, after giving up the addresses that destroyed pools leave reserved on purpose. */
+struct holdings holdings_without_graves(void);
+
 #ifdef __cplusplus
 }
 #endif

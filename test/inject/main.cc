@@ -67,10 +67,10 @@ Outcome run_in_child(const Operation &operation, const Setting &setting, Fault f
 
 Outcome run_and_count(const Operation &operation, const Setting &setting, Fault fault)
 {
-	const holdings before = holdings_now();
+	const holdings before = holdings_without_graves();
 	const size_t descriptors = open_descriptors();
 	const Outcome outcome = run_trial(operation, setting, fault);
-	const holdings after = holdings_now();
+	const holdings after = holdings_without_graves();
 	CHECK(after.blocks == before.blocks, "%ld blocks leaked", after.blocks - before.blocks);
 	CHECK(after.mapped_bytes == before.mapped_bytes, "a mapping leaked");
 	CHECK(after.threads == before.threads && after.keys == before.keys, "a thread or a key leaked");

@@ -3,22 +3,24 @@
 
 wrapped = '''
   malloc calloc aligned_alloc realloc reallocarray free
-  mmap64 munmap mprotect pkey_mprotect madvise ioctl mincore mbind pkey_alloc pkey_free
+  mmap64 mremap munmap mprotect pkey_mprotect madvise ioctl mincore mbind pkey_alloc pkey_free
   memfd_create ftruncate64 fcntl64 lseek64 eventfd timerfd_create timerfd_settime getsockopt
-  getrlimit64 getcpu sched_getcpu prctl syscall
-  pthread_create pthread_join pthread_setname_np
-  pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock
+  stat64 getdents64 getrlimit64 getcpu sched_getcpu prctl syscall
+  pthread_create pthread_join pthread_detach pthread_setname_np pthread_setaffinity_np
+  pthread_mutex_lock pthread_mutex_trylock pthread_mutex_timedlock pthread_mutex_unlock
   io_uring_register_buffers_update_tag
 '''.split()
 
 # A sanitizer's runtime is linked into the program, and calls these itself before it is ready for a wrapper.
 sanitized = get_option('b_sanitize') != 'none'
 if not sanitized
-  wrapped += ['pthread_key_create', 'pthread_setspecific', 'pthread_atfork', 'atexit', 'sigaction']
+  wrapped += ['pthread_key_create', 'pthread_setspecific', 'pthread_atfork', 'atexit', 'sigaction', 'sigaltstack',
+    'sched_getaffinity']
 endif
 
 intercept_dep = declare_dependency(
-  link_whole: static_library('intercept', 'intercept.c', c_args: sanitized ? '-DSANITIZED' : [], dependencies: liburing),
+  link_whole: static_library('intercept', 'intercept.c', c_args: sanitized ? '-DSANITIZED' : [],
+    dependencies: [liburing, insides_dep.partial_dependency(includes: true)]),
   link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
   dependencies: insides_dep,
 )

@@ -9,6 +9,7 @@
 #include <pthread.h>
 
 #include "flush/policy.h"
+#include "os/child.h"
 #include "sabotage.h"
 
 #define THREADS_MAX 64

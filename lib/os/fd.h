@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The library's own descriptors. The program does not know of them, so it may close one and get the number back for a
+ * file of its own. Each is therefore tagged, and checked before every use.
+ */
+#pragma once
+
+#include "util/base.h"
+
+/* All zeros is a descriptor that is not open. */
+struct os_fd {
+	atomic_int number;
+	_Atomic(struct os_fd *) next;
+};
+
+/*
+ * make returns a new close-on-exec descriptor, or -1 with errno. The result is never 0, 1 or 2, and children of fork
+ * close it. Returns 0 or -errno, and leaves the sentence to the caller.
+ */
+MUST_USE int os_fd_open(struct os_fd *fd, int (*make)(const void *arg), const void *arg);
+
+/* The number to pass to a system call. It aborts if the program has closed or replaced the descriptor. */
+int os_fd_use(const struct os_fd *fd);
+
+/* Harmless if it is not open, or no longer ours. */
+void os_fd_close(struct os_fd *fd);
+
+/* Opens path to read, from the folder dir or AT_FDCWD. */
+MUST_USE int os_fd_open_path(struct os_fd *fd, int dir, const char *path);
+
+/* Reads the start of a small file as a string; false if it cannot. */
+bool os_read_text(int dir, const char *path, char *text, size_t size);
+
+/* These go around a fork, so that it does not fall between opening a descriptor and recording it. */
+void os_fds_pause(void);
+void os_fds_resume(void);
+
+/* In a child: drops the records of the parent's descriptors, and closes them if asked. */
+void os_fds_forget(bool close);
