@@ -18,24 +18,36 @@ struct xpfo_arena;
  * purging all work while the tenant is closed. Each thread has a cache for each arena, which holds that arena's blocks
  * alone. Never pass a block to free(), realloc() or dallocx(): they would put it in the cache that serves malloc().
  *
- * These calls are thread-safe, work from inside any tenant or none unless they say otherwise, and do not set
- * xpfo_last_error(). jemalloc detects no double free, and XPFO_TENANT_WIPE applies only as whole pages are purged. A
- * child of fork must not use the arenas that it inherits.
+ * These calls are thread-safe, work from inside any tenant or none unless they say otherwise, and do not explain their
+ * errors through xpfo_last_error(). jemalloc detects no double free, and XPFO_TENANT_WIPE applies only as whole pages
+ * are purged.
+ *
+ * jemalloc's junk and zero options, and the checks of its debugging builds, make it touch blocks. A thread that is in
+ * no tenant then enters the arena's for the length of the call. An allocation waits up to a second for that, and fails
+ * with EPERM if it cannot enter, as from inside another tenant. A free never waits or fails: if it cannot enter, the
+ * next call that can finishes it.
+ *
+ * In a child, however it was made, calls on an inherited arena fail with ESTALE, and a free does nothing. Fork handlers
+ * may make these calls wherever they may call jemalloc, which is if they were registered after it started.
+ *
+ * jemalloc itself learns only of fork. A child of _Fork or clone may call it, and so create arenas, only if no other
+ * thread was in it, and a pool's threads call malloc(). Such a child must create its first arena, or purge all arenas,
+ * before it takes much from malloc(): until then, jemalloc still lists the inherited arenas' unused addresses.
  */
 
 /*
  * Creates an arena in a tenant. Its pages count towards the tenant's cap until they are purged. Destroy it before the
  * tenant or its pool: an arena that finds its tenant gone aborts.
  *
- * Returns 0; -EINVAL for a NULL argument; -ESTALE for a destroyed tenant; -ENOMEM; -EAGAIN at jemalloc's limit of about
- * 4,000 arenas; or -EOPNOTSUPP if jemalloc is older than 5.3.
+ * Returns 0; -EINVAL for a NULL argument; -ESTALE for a destroyed or inherited tenant; -ENOMEM; -EAGAIN at jemalloc's
+ * limit of about 4,000 arenas; or -EOPNOTSUPP if jemalloc is older than 5.3.
  */
 XPFO_API XPFO_MUST_USE int xpfo_arena_create(struct xpfo_tenant *tenant, struct xpfo_arena **out);
 
 /*
  * Destroys an arena that no other thread is using, with its live blocks and its caches. NULL is harmless.
  *
- * Returns 0; -EBUSY if a thread has made it its default through "thread.arena"; or -ESTALE in a child of fork.
+ * Returns 0; -EBUSY if a thread has made it its default through "thread.arena"; or -ESTALE in a child.
  */
 XPFO_API int xpfo_arena_destroy(struct xpfo_arena *arena);
 

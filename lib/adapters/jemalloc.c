@@ -9,7 +9,8 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/queue.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* So many threads at a time hold a seat, which is their place in every arena's table of caches. */
@@ -28,20 +29,38 @@ enum {
 #define KNOWN 1024
 #define KNOWN_SHIFT 12
 
+/* A wait for the tenant ends, because the thread that keeps another tenant open may be waiting for the caller. */
+#define ENTER_TIMEOUT_NS 1000000000ULL
+
+/* A block that the program has freed, but that jemalloc cannot free until a thread is inside the tenant. */
+struct late_free {
+	struct late_free *next;
+	void *block;
+};
+
 struct xpfo_arena {
 	extent_hooks_t hooks; /* first: jemalloc hands this pointer to each hook */
 	struct xpfo_tenant *tenant;
 	unsigned index;
-	bool inherited; /* through fork, so the pages are gone */
-	LIST_ENTRY(xpfo_arena) link;
+	unsigned generation; /* of the process that created it */
+	bool touches_new;    /* jemalloc reads or writes a block as it allocates it */
+	bool touches_freed;  /* and as it frees it */
+	bool touches_cached; /* and while it is in a cache */
+	_Atomic(struct late_free *) late_frees;
 	int route[SEAT_NONE + 1];      /* by seat: flags that name the arena and a cache, or 0 before the first use */
 	atomic_uintptr_t known[KNOWN]; /* tags, or 0; forgotten before their pages are freed */
 };
 
-/* Guards the rest. Once fork takes it, no other holder allocates or calls libxpfo, so the order is free. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, xpfo_arena) arenas;
-static bool seat_taken[SEATS + 1];
+/* The kernel zeroes this in every child, however it was made. Zeroes are an unlocked mutex, so no fork takes it. */
+struct process {
+	pthread_mutex_t lock;   /* held while the process is set up; taken before jemalloc's locks */
+	atomic_uint generation; /* greater than that of every ancestor, or 0 until the process is set up */
+};
+
+/* A fork may copy these at any moment, so each changes in a single store. */
+static _Atomic(struct process *) process;
+static _Atomic(struct xpfo_arena *) arenas[MALLCTL_ARENAS_ALL]; /* by index */
+static atomic_bool seat_taken[SEATS + 1];
 
 static pthread_key_t seat_key;
 static _Thread_local unsigned seat __attribute__((tls_model("initial-exec")));
@@ -57,6 +76,14 @@ static uintptr_t tag_of(const void *addr)
 	return ((uintptr_t)addr >> KNOWN_SHIFT) + 1;
 }
 
+/* A child has its parent's arenas, but none of their pages. */
+static inline bool inherited(const struct xpfo_arena *arena)
+{
+	struct process *self = atomic_load_explicit(&process, memory_order_relaxed);
+
+	return arena->generation != atomic_load_explicit(&self->generation, memory_order_relaxed);
+}
+
 /* == Extent hooks: true and NULL mean failure == */
 
 static bool extent_free(extent_hooks_t *hooks, void *addr, size_t len, bool committed, unsigned index)
@@ -64,7 +91,7 @@ static bool extent_free(extent_hooks_t *hooks, void *addr, size_t len, bool comm
 	struct xpfo_arena *arena = (struct xpfo_arena *)hooks;
 	(void)committed, (void)index;
 
-	if (arena->inherited || len == 0)
+	if (inherited(arena) || len == 0)
 		return false;
 	for (size_t i = 0; i < len >> KNOWN_SHIFT && i < KNOWN; i++)
 		atomic_store_explicit(&arena->known[(tag_of(addr) + i) % KNOWN], 0, memory_order_relaxed);
@@ -88,7 +115,7 @@ static void *extent_alloc(extent_hooks_t *hooks, void *wanted, size_t len, size_
 	 * jemalloc first asks for ever larger uncommitted reserves, under a lock that fork takes after libxpfo's.
 	 * Refused, it asks again for just what it needs, with no lock held: no deadlock, and no waste of the cap.
 	 */
-	if (wanted || !*commit || arena->inherited)
+	if (wanted || !*commit || inherited(arena))
 		return NULL;
 	if (len > SIZE_MAX - slack || xpfo_pages_alloc(arena->tenant, len + slack, &pages) != 0)
 		return NULL;
@@ -151,77 +178,58 @@ static void cache_control(const struct xpfo_arena *arena, int route, const char 
 	mallctl(name, NULL, NULL, &cache, sizeof(cache));
 }
 
-/* == Threads and fork == */
-
-static void take_lock(void)
+/* Returns false, and leaves value as it is, if this jemalloc was built without the setting. */
+static bool read_setting(const char *name, void *value, size_t size)
 {
-	pthread_mutex_lock(&lock);
+	return mallctl(name, value, &size, NULL, 0) == 0;
 }
 
-static void drop_lock(void)
+static bool is_on(const char *name)
 {
-	pthread_mutex_unlock(&lock);
+	bool on;
+
+	return read_setting(name, &on, sizeof(on)) && on;
 }
+
+/* jemalloc normally keeps out of its blocks. These settings make it fill or check them, and none can change later. */
+static void find_touches(struct xpfo_arena *arena)
+{
+	const char *junk = "false";
+	ssize_t checked_alignment = -1;
+
+	read_setting("opt.junk", &junk, sizeof(const char *));
+	read_setting("opt.lg_san_uaf_align", &checked_alignment, sizeof(checked_alignment));
+
+	bool junks_both = strcmp(junk, "true") == 0;
+	/* The safety checks put a red zone after each block that the profiler samples. */
+	bool checks = is_on("config.debug") || (is_on("opt.prof") && is_on("config.opt_safety_checks"));
+
+	arena->touches_new = checks || junks_both || strcmp(junk, "alloc") == 0 || is_on("opt.zero");
+	arena->touches_freed = checks || junks_both || strcmp(junk, "free") == 0;
+	arena->touches_cached = checked_alignment != -1;
+}
+
+/* == Threads == */
 
 /* The next thread in this seat finds its caches, each still with the blocks of one arena. */
 static void leave_seat(void *taken)
 {
 	seat = SEAT_NONE;
-	take_lock();
-	*(bool *)taken = false;
-	drop_lock();
+	/* Pairs with the acquire in take_seat(): the next thread must see all that this one did to the caches. */
+	atomic_store_explicit((atomic_bool *)taken, false, memory_order_release);
 }
 
 static unsigned take_seat(void)
 {
 	unsigned found = 1;
 
-	take_lock();
-	while (found <= SEATS && seat_taken[found])
+	while (found <= SEATS && atomic_exchange_explicit(&seat_taken[found], true, memory_order_acquire))
 		found++;
-	if (found <= SEATS)
-		seat_taken[found] = true;
-	drop_lock();
-
 	if (found <= SEATS && pthread_setspecific(seat_key, &seat_taken[found]) != 0) {
 		leave_seat(&seat_taken[found]);
 		return SEAT_NONE;
 	}
 	return found;
-}
-
-/*
- * The child has none of the tenants' pages and may map other things in their place. A later purge of an inherited
- * arena would strike those addresses from jemalloc's table, so make it forget its unused pages now.
- */
-static void after_fork_in_child(void)
-{
-	struct xpfo_arena *arena;
-
-	while ((arena = LIST_FIRST(&arenas))) {
-		LIST_REMOVE(arena, link);
-		arena->inherited = true;
-		arena_control(arena, "purge");
-	}
-	drop_lock();
-}
-
-static bool set_up(void)
-{
-	static bool done;
-
-	/* This starts jemalloc, so that its own fork handlers come first and the child can call it from ours. */
-	dallocx(mallocx(1, 0), 0);
-
-	take_lock();
-	if (!done && pthread_key_create(&seat_key, leave_seat) == 0) {
-		done = pthread_atfork(take_lock, drop_lock, after_fork_in_child) == 0;
-		if (!done)
-			pthread_key_delete(seat_key);
-	}
-	bool ready = done;
-	drop_lock();
-	return ready;
 }
 
 static __attribute__((noinline)) int make_route(struct xpfo_arena *arena)
@@ -233,7 +241,7 @@ static __attribute__((noinline)) int make_route(struct xpfo_arena *arena)
 	if (*route == 0) {
 		unsigned cache;
 		size_t size = sizeof(cache);
-		bool cached = mallctl("tcache.create", &cache, &size, NULL, 0) == 0;
+		bool cached = !arena->touches_cached && mallctl("tcache.create", &cache, &size, NULL, 0) == 0;
 
 		*route = MALLOCX_ARENA(arena->index) | (cached ? MALLOCX_TCACHE(cache) : MALLOCX_TCACHE_NONE);
 	}
@@ -248,6 +256,130 @@ static inline int route_to(struct xpfo_arena *arena)
 	return route ? route : make_route(arena);
 }
 
+/* == The process and its children == */
+
+/* Returns NULL at a limit of the process. */
+static struct process *map_process(void)
+{
+	struct process *found = atomic_load(&process);
+	if (found)
+		return found;
+
+	struct process *fresh = mmap(NULL, sizeof(*fresh), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (fresh == MAP_FAILED)
+		return NULL;
+	if (madvise(fresh, sizeof(*fresh), MADV_WIPEONFORK) == 0 &&
+	    atomic_compare_exchange_strong(&process, &found, fresh))
+		return fresh;
+	/* It fails only at the limit on mappings, and then costs one untouched page. */
+	munmap(fresh, sizeof(*fresh));
+	return found;
+}
+
+/*
+ * A child has none of the tenants' pages and may map other things in their place. A later purge of an inherited arena
+ * would strike those addresses from jemalloc's table, so make it forget its unused pages now.
+ */
+static void forget_inherited_pages(void)
+{
+	for (size_t i = 0; i < MALLCTL_ARENAS_ALL; i++) {
+		struct xpfo_arena *arena = atomic_load(&arenas[i]);
+
+		if (arena) {
+			arena_control(arena, "purge");
+			atomic_store(&arenas[i], NULL);
+		}
+	}
+}
+
+/* Returns the generation of this process, or 0 at one of its limits. */
+static unsigned set_up(void)
+{
+	static atomic_uint last_generation;
+	static atomic_bool has_seat_key;
+	struct process *self = map_process();
+
+	if (!self)
+		return 0;
+	pthread_mutex_lock(&self->lock);
+	if (!has_seat_key)
+		has_seat_key = pthread_key_create(&seat_key, leave_seat) == 0;
+	if (has_seat_key && !self->generation) {
+		forget_inherited_pages();
+		self->generation = ++last_generation;
+	}
+	pthread_mutex_unlock(&self->lock);
+	return self->generation;
+}
+
+static void after_fork_in_child(void)
+{
+	if (atomic_load(&process))
+		set_up();
+}
+
+/* A child runs its handlers in the order of their registration, and ours belongs before any that may map memory. */
+static __attribute__((constructor(101))) void watch_forks(void)
+{
+	/* This starts jemalloc, so that its own fork handlers come first and the child can call it from ours. */
+	dallocx(mallocx(1, 0), 0);
+	/* If this fails, a child is set up by its first xpfo_arena_create(), as one that runs no handlers is. */
+	pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+/* == Blocks that jemalloc touches == */
+
+/* The caller is inside the tenant. */
+static void finish_frees(struct xpfo_arena *arena)
+{
+	for (struct late_free *late = atomic_exchange(&arena->late_frees, NULL), *next; late; late = next) {
+		next = late->next;
+		dallocx(late->block, route_to(arena));
+		free(late);
+	}
+}
+
+/* With no memory for the record, the block lasts until its arena is destroyed. */
+static void free_later(struct xpfo_arena *arena, void *block)
+{
+	struct late_free *late = malloc(sizeof(*late));
+
+	if (!late)
+		return;
+	*late = (struct late_free){atomic_load(&arena->late_frees), block};
+	while (!atomic_compare_exchange_weak(&arena->late_frees, &late->next, late))
+		;
+}
+
+/* A visit is a stay inside the arena's tenant for the length of one call. */
+enum visit {
+	VISIT_REFUSED,
+	VISIT_WAS_INSIDE,
+	VISIT_ENTERED,
+};
+
+static enum visit begin_visit(struct xpfo_arena *arena, unsigned long long timeout_ns)
+{
+	struct xpfo_tenant *current = xpfo_current();
+
+	if (current ? current != arena->tenant : xpfo_enter_timed(arena->tenant, timeout_ns) != 0)
+		return VISIT_REFUSED;
+	finish_frees(arena);
+	return current ? VISIT_WAS_INSIDE : VISIT_ENTERED;
+}
+
+static void end_visit(enum visit visit)
+{
+	if (visit == VISIT_ENTERED)
+		xpfo_leave();
+}
+
+static void try_finish_frees(struct xpfo_arena *arena)
+{
+	if (atomic_load_explicit(&arena->late_frees, memory_order_relaxed))
+		end_visit(begin_visit(arena, 0));
+}
+
 /* == Arenas == */
 
 int xpfo_arena_create(struct xpfo_tenant *tenant, struct xpfo_arena **out)
@@ -257,11 +389,14 @@ int xpfo_arena_create(struct xpfo_tenant *tenant, struct xpfo_arena **out)
 	int err = out ? xpfo_tenant_get_stats(tenant, &stats) : -EINVAL;
 	if (err)
 		return err;
-	struct xpfo_arena *arena = set_up() ? calloc(1, sizeof(*arena)) : NULL;
+	unsigned generation = set_up();
+	struct xpfo_arena *arena = generation ? calloc(1, sizeof(*arena)) : NULL;
 	if (!arena)
 		return -ENOMEM;
 
 	arena->tenant = tenant;
+	arena->generation = generation;
+	find_touches(arena);
 	arena->hooks = (extent_hooks_t){
 		.alloc = extent_alloc,
 		.dalloc = extent_free,
@@ -285,9 +420,7 @@ int xpfo_arena_create(struct xpfo_tenant *tenant, struct xpfo_arena **out)
 
 	xpfo_tenant_ref(tenant);
 	arena->route[SEAT_NONE] = MALLOCX_ARENA(arena->index) | MALLOCX_TCACHE_NONE;
-	take_lock();
-	LIST_INSERT_HEAD(&arenas, arena, link);
-	drop_lock();
+	atomic_store(&arenas[arena->index], arena);
 	*out = arena;
 	return 0;
 }
@@ -296,7 +429,7 @@ int xpfo_arena_destroy(struct xpfo_arena *arena)
 {
 	if (!arena)
 		return 0;
-	if (arena->inherited)
+	if (inherited(arena))
 		return -ESTALE;
 
 	for (unsigned i = 1; i <= SEATS; i++) {
@@ -304,17 +437,17 @@ int xpfo_arena_destroy(struct xpfo_arena *arena)
 		arena->route[i] = 0;
 	}
 
-	/* Off the list first: jemalloc may give the index to a new arena as soon as this one is gone. */
-	take_lock();
-	LIST_REMOVE(arena, link);
-	drop_lock();
-	if (arena_control(arena, "destroy") != 0) {
-		take_lock();
-		LIST_INSERT_HEAD(&arenas, arena, link);
-		drop_lock();
+	if (arena_control(arena, "destroy") != 0)
 		return -EBUSY;
-	}
 
+	/* jemalloc may have given the index to a new arena already. */
+	struct xpfo_arena *expected = arena;
+	atomic_compare_exchange_strong(&arenas[arena->index], &expected, NULL);
+
+	for (struct late_free *late = atomic_load(&arena->late_frees), *next; late; late = next) {
+		next = late->next;
+		free(late);
+	}
 	xpfo_tenant_unref(arena->tenant);
 	free(arena);
 	return 0;
@@ -324,9 +457,10 @@ int xpfo_arena_purge(struct xpfo_arena *arena)
 {
 	if (!arena)
 		return -EINVAL;
-	if (arena->inherited)
+	if (inherited(arena))
 		return -ESTALE;
 
+	try_finish_frees(arena);
 	cache_control(arena, arena->route[seat], "tcache.flush");
 	return arena_control(arena, "purge");
 }
@@ -367,15 +501,46 @@ static inline void check_owner(struct xpfo_arena *arena, const void *ptr)
 	atomic_store_explicit(known, tag_of(ptr), memory_order_relaxed);
 }
 
-void *xpfo_arena_malloc(struct xpfo_arena *arena, size_t size, int flags)
+static inline void *allocate(struct xpfo_arena *arena, size_t size, int flags)
 {
-	if ((flags & MALLOCX_ZERO) && xpfo_current() != arena->tenant)
-		return refuse(EPERM);
-
 	size = size ? size : 1;
 	flags = (flags & CALLER_FLAGS) | route_to(arena);
 	void *block = mallocx(size, flags);
 	return block ? block : purge_and_retry(arena, NULL, size, flags);
+}
+
+static __attribute__((noinline)) void *allocate_inside(struct xpfo_arena *arena, size_t size, int flags)
+{
+	enum visit visit = begin_visit(arena, ENTER_TIMEOUT_NS);
+	if (visit == VISIT_REFUSED)
+		return refuse(EPERM);
+
+	void *block = allocate(arena, size, flags);
+	end_visit(visit);
+	return block;
+}
+
+static __attribute__((noinline)) void free_inside(struct xpfo_arena *arena, void *ptr)
+{
+	enum visit visit = begin_visit(arena, 0);
+
+	if (visit == VISIT_REFUSED)
+		free_later(arena, ptr);
+	else
+		dallocx(ptr, route_to(arena));
+	end_visit(visit);
+}
+
+void *xpfo_arena_malloc(struct xpfo_arena *arena, size_t size, int flags)
+{
+	if (inherited(arena))
+		return refuse(ESTALE);
+	if ((flags & MALLOCX_ZERO) && xpfo_current() != arena->tenant)
+		return refuse(EPERM);
+	if (arena->touches_new)
+		return allocate_inside(arena, size, flags);
+	try_finish_frees(arena);
+	return allocate(arena, size, flags);
 }
 
 void *xpfo_arena_realloc(struct xpfo_arena *arena, void *ptr, size_t size, int flags)
@@ -386,10 +551,13 @@ void *xpfo_arena_realloc(struct xpfo_arena *arena, void *ptr, size_t size, int f
 		xpfo_arena_free(arena, ptr);
 		return NULL;
 	}
+	if (inherited(arena))
+		return refuse(ESTALE);
 	check_owner(arena, ptr);
 	if (xpfo_current() != arena->tenant)
 		return refuse(EPERM);
 
+	try_finish_frees(arena);
 	flags = (flags & CALLER_FLAGS) | route_to(arena);
 	void *block = rallocx(ptr, size, flags);
 	return block ? block : purge_and_retry(arena, ptr, size, flags);
@@ -397,8 +565,11 @@ void *xpfo_arena_realloc(struct xpfo_arena *arena, void *ptr, size_t size, int f
 
 void xpfo_arena_free(struct xpfo_arena *arena, void *ptr)
 {
-	if (!ptr)
+	if (!ptr || inherited(arena))
 		return;
 	check_owner(arena, ptr);
-	dallocx(ptr, route_to(arena));
+	if (arena->touches_freed)
+		free_inside(arena, ptr);
+	else
+		dallocx(ptr, route_to(arena));
 }
