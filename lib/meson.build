@@ -62,6 +62,7 @@ xpfo_sources = files(
   'os/keys.c',
   'os/map.c',
   'os/numa.c',
+  'os/pin.c',
   'os/process.c',
   'os/siblings.c',
   'os/signal.c',

@@ -13,6 +13,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "os/pin.h"
+
 /* So many threads at a time hold a seat, which is their place in every arena's table of caches. */
 #define SEATS 256
 
@@ -389,7 +391,8 @@ int xpfo_arena_create(struct xpfo_tenant *tenant, struct xpfo_arena **out)
 	int err = out ? xpfo_tenant_get_stats(tenant, &stats) : -EINVAL;
 	if (err)
 		return err;
-	unsigned generation = set_up();
+	/* A plugin may hold the adapter and not libxpfo, so it needs a pin of its own. */
+	unsigned generation = os_pin_library() == 0 ? set_up() : 0;
 	struct xpfo_arena *arena = generation ? calloc(1, sizeof(*arena)) : NULL;
 	if (!arena)
 		return -ENOMEM;

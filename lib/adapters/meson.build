@@ -7,15 +7,31 @@ if not jemalloc.found()
   subdir_done()
 endif
 
-libxpfo_jemalloc = both_libraries('xpfo-jemalloc', 'jemalloc.c',
+jemalloc_objects = static_library('xpfo-jemalloc-objects', 'jemalloc.c', '../os/pin.c',
   c_args: '-fno-plt',
-  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / '../xpfo.sym', '-Wl,-z,nodelete'],
-  link_depends: '../xpfo.sym',
-  dependencies: [xpfo_dep, jemalloc],
+  include_directories: [public_include, private_include],
+  dependencies: [threads, jemalloc],
   gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+
+libxpfo_jemalloc = shared_library('xpfo-jemalloc',
+  link_whole: jemalloc_objects,
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'jemalloc.sym', '-Wl,-z,nodelete'],
+  link_depends: 'jemalloc.sym',
+  dependencies: [xpfo_dep, jemalloc],
   version: meson.project_version(),
   install: true,
 )
+
+# Like libxpfo.a, the static library is one object whose hidden symbols are local.
+jemalloc_merged = custom_target(input: jemalloc_objects, output: 'jemalloc-merged.o',
+  command: [cc.cmd_array(), '-r', '-nostdlib', finish_lto, '-o', '@OUTPUT@', '-Wl,--whole-archive', '@INPUT@'],
+)
+jemalloc_sealed = custom_target(input: jemalloc_merged, output: 'xpfo-jemalloc.o',
+  command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'],
+)
+static_library('xpfo-jemalloc', jemalloc_sealed, dependencies: [threads, jemalloc], install: true)
 
 xpfo_jemalloc_dep = declare_dependency(link_with: libxpfo_jemalloc, dependencies: [xpfo_dep, jemalloc])
 meson.override_dependency('xpfo-jemalloc', xpfo_jemalloc_dep)

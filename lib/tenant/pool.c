@@ -6,6 +6,7 @@
 
 #include "frame/directory.h"
 #include "frame/graves.h"
+#include "os/pin.h"
 #include "os/spare.h"
 #include "os/thread.h"
 #include "os/tools.h"
@@ -43,6 +44,8 @@ int process_set_up(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+	if (os_pin_library())
+		return fail_no_memory();
 	pthread_once(&once, set_up_once);
 
 	int err = os_claim_process(forget_parent);

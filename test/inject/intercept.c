@@ -109,6 +109,8 @@ WRAP(int, pthread_key_create, (pthread_key_t *key, void (*destroy)(void *)), (ke
 WRAP(int, pthread_setspecific, (pthread_key_t key, const void *value), (key, value), ENOMEM)
 WRAP(int, pthread_atfork, (void (*before)(void), void (*parent)(void), void (*child)(void)), (before, parent, child),
 	ENOMEM)
+WRAP(int, dladdr1, (const void *addr, void *info, void **extra, int flags), (addr, info, extra, flags), 0)
+WRAP(void *, dlopen, (const char *name, int flags), (name, flags), NULL)
 WRAP(int, atexit, (void (*run)(void)), (run), -1)
 WRAP(int, sigaction, (int sig, const struct sigaction *action, struct sigaction *old), (sig, action, old), -1)
 WRAP(int, sigaltstack, (const stack_t *stack, stack_t *old), (stack, old), -1)

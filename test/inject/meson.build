@@ -16,6 +16,7 @@ sanitized = get_option('b_sanitize') != 'none'
 if not sanitized
   wrapped += ['pthread_key_create', 'pthread_setspecific', 'pthread_atfork', 'atexit', 'sigaction', 'sigaltstack',
     'sched_getaffinity']
+  wrapped += ['dladdr1', 'dlopen']
 endif
 
 intercept_dep = declare_dependency(

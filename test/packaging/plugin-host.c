@@ -3,27 +3,19 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <xpfo/xpfo.h>
 
-#define REQUIRE(condition) require(condition, #condition)
+#include "require.h"
+
 #define LOADED(function) ((__typeof__(function) *)find(#function))
 
 static void *library;
 static struct xpfo_tenant *tenant;
 static pthread_barrier_t step;
-
-static void require(bool ok, const char *condition)
-{
-	if (ok)
-		return;
-	fprintf(stderr, "not so: %s\n", condition);
-	exit(EXIT_FAILURE);
-}
 
 static void *find(const char *name)
 {
