@@ -43,7 +43,7 @@ int xpfo_batch_create(const struct xpfo_batch_opts *opts, struct xpfo_batch **ou
 	if (!batch)
 		return fail_no_memory();
 
-	int err = sized_read(&batch->opts, sizeof(batch->opts), opts, sizeof(*opts));
+	int err = sized_read(&batch->opts, opts, &batch_opts_sizes);
 
 	if (!err)
 		err = process_set_up();

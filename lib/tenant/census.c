@@ -101,7 +101,7 @@ int xpfo_tenant_get_stats(struct xpfo_tenant *tenant, struct xpfo_tenant_stats *
 
 	stats.heap_bytes = heap ? heap->ops->live_bytes(heap) : 0;
 	gate_read_stats(tenant, &stats);
-	return sized_write(out, &stats, sizeof(stats));
+	return sized_write(out, &stats, &tenant_stats_sizes);
 }
 
 static int add_memory(struct xpfo_tenant *tenant, void *arg)
@@ -143,5 +143,5 @@ int xpfo_pool_get_stats(struct xpfo_pool *pool, struct xpfo_pool_stats *out)
 	stats.host_bytes = pool->frames.host_pages << page_shift;
 	pthread_mutex_unlock(&pool->frames.lock);
 	stats.bytes = stats.tenant_bytes + stats.host_bytes + stats.cached_bytes;
-	return sized_write(out, &stats, sizeof(stats));
+	return sized_write(out, &stats, &pool_stats_sizes);
 }

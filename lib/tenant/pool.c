@@ -81,7 +81,7 @@ static void leave_process(void)
 
 static int read_opts(struct xpfo_pool_opts *opts, const struct xpfo_pool_opts *given)
 {
-	int err = sized_read(opts, sizeof(*opts), given, offsetof(struct xpfo_pool_opts, hot_bytes));
+	int err = sized_read(opts, given, &pool_opts_sizes);
 
 	if (err)
 		return err;

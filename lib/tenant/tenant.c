@@ -22,7 +22,7 @@
 
 static int read_opts(struct xpfo_tenant_opts *opts, const struct xpfo_tenant_opts *given)
 {
-	int err = sized_read(opts, sizeof(*opts), given, offsetof(struct xpfo_tenant_opts, user));
+	int err = sized_read(opts, given, &tenant_opts_sizes);
 
 	if (err)
 		return err;
