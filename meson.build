@@ -9,8 +9,15 @@ cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wmissing-prototypes', '-Wstrict-prototypes', '-Wvla',
   language: 'c')
 
+# glibc 2.34 has dlopen() and the thread functions in libc itself, and liburing 2.2 can register buffers one at a time.
+glibc = []
+foreach part : ['__GLIBC__', '__GLIBC_MINOR__']
+  glibc += cc.get_define(part, prefix: '#include <limits.h>')
+endforeach
+assert(glibc[0] != '' and '.'.join(glibc).version_compare('>= 2.34'), 'libxpfo needs glibc 2.34 or later')
+
 threads = dependency('threads')
-liburing = dependency('liburing')
+liburing = dependency('liburing', version: '>= 2.2')
 libnuma = dependency('numa')
 
 subdir('include')

@@ -76,6 +76,7 @@ xpfo_sources = files(
   'util/ranges.c',
   'util/runs.c',
   'util/sized.c',
+  'util/version.c',
 )
 
 policy_list = ''

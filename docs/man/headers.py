@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 COMMENT = r"/\*(?P<comment>(?:(?!\*/).)*)\*/"
-DECLARATION = r"XPFO_API [^;]*;|(?:struct|enum) \w+ \{.*?\n\};|typedef [^;]*;|\#define XPFO_\w+ [^\n]*"
+DECLARATION = r"XPFO_API [^;]*;|(?:struct|enum) \w+ \{.*?\n\};|typedef [^;]*;|\#define XPFO_\w+[ (][^\n]*"
 ITEM = re.compile(rf"^(?:{COMMENT}\n)?(?P<code>{DECLARATION})|^{COMMENT.replace('comment', 'note')}", re.M | re.S)
 
 

@@ -19,6 +19,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <xpfo/version.h>
 
 #ifdef __cplusplus
 extern "C" {
