@@ -8,6 +8,7 @@
 #include "watchdog.h"
 
 #include <err.h>
+#include <errno.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <time.h>
@@ -35,12 +36,16 @@ void watchdog_bite(void)
 	siglongjmp(way_out, 1);
 }
 
-static void on_tick(int signo)
+/* The ticks that pass during one long system call arrive as one signal. */
+static void on_tick(int signo, siginfo_t *info, void *context)
 {
+	int missed = info->si_code == SI_TIMER ? info->si_overrun : 0;
+
 	(void)signo;
-	if (ticks_left > 1) {
-		ticks_left--;
-	} else if (ticks_left == 1) {
+	(void)context;
+	if (ticks_left - 1 > missed) {
+		ticks_left -= missed + 1;
+	} else if (ticks_left > 0) {
 		watchdog_overdue = true;
 		if (watchdog_holds == 0)
 			watchdog_bite();
@@ -71,13 +76,17 @@ void watchdog_start(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	/* With SA_NODEFER the jump has no signal mask to restore, so a call need not save one. */
-	struct sigaction action = {.sa_handler = on_tick, .sa_flags = SA_RESTART | SA_NODEFER};
+	struct sigaction action = {.sa_sigaction = on_tick, .sa_flags = SA_SIGINFO | SA_RESTART | SA_NODEFER};
 	struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGVTALRM};
 	struct timespec tick = {.tv_nsec = TICK_MS * 1000000L};
+	sigset_t ticks; /* whoever started the program may have left the signal blocked */
 
 	pthread_once(&once, watch_faults);
 	event.sigev_notify_thread_id = gettid();
-	if (sigaction(SIGVTALRM, &action, NULL) || timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) ||
+	sigemptyset(&ticks);
+	sigaddset(&ticks, SIGVTALRM);
+	if (sigaction(SIGVTALRM, &action, NULL) || (errno = pthread_sigmask(SIG_UNBLOCK, &ticks, NULL)) ||
+	    timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) ||
 	    timer_settime(timer, 0, &(struct itimerspec){tick, tick}, NULL))
 		err(1, "cannot start the watchdog's timer");
 }

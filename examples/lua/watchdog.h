@@ -21,7 +21,11 @@ extern _Thread_local volatile sig_atomic_t watchdog_holds;
 extern _Thread_local volatile sig_atomic_t watchdog_overdue;
 _Noreturn void watchdog_bite(void);
 
-/* Code that must not be abandoned, because it may take a lock, goes between a hold and a release. They nest. */
+/*
+ * Code that must not be abandoned, because it may take a lock, goes between a hold and a release. They nest. It must
+ * not call Lua, where any allocation may collect garbage and any lookup may walk a chain, for as long as the script
+ * likes.
+ */
 static inline void watchdog_hold(void)
 {
 	watchdog_holds++;

@@ -5,7 +5,12 @@ if not is_variable('lua_server')
   subdir_done()
 endif
 
-examples_test = executable('examples', 'demo_test.cc', 'program.cc', 'server_test.cc', 'watchdog_test.cc',
+examples_test = executable('examples',
+  'demo_test.cc',
+  'program.cc',
+  'server_test.cc',
+  'server_time_test.cc',
+  'watchdog_test.cc',
   cpp_args: [
     '-DFIRST="@0@"'.format(first_example.full_path()),
     '-DDEMO="@0@"'.format(demo.full_path()),

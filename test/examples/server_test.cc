@@ -1,73 +1,13 @@
 // SPDX-License-Identifier: MIT
 // The Lua server, through its port.
-#include "program.h"
-#include "support/harness.h"
+#include "server_fixture.h"
 
 #include <deque>
 #include <set>
 #include <sys/stat.h>
 
-using testing::HasSubstr;
-using testing::Not;
-
 namespace
 {
-
-const char counter[] = "local n = 0 function handle(query) n = n + 1 return query .. n end";
-const char evaluator[] = "function handle(query) return load((query:gsub('+', ' ')))() end";
-
-MATCHER_P2(Fails, status, why, "")
-{
-	return arg.status == status && arg.body.find(why) != std::string::npos;
-}
-
-Reply ok(const std::string &body)
-{
-	return {200, body};
-}
-
-class Server : public testing::Test
-{
-protected:
-	void start(Words flags)
-	{
-		flags.insert(flags.begin(),
-		             {LUA_SERVER, "--port=0", "--scripts", folder.path, "--time-limit-ms=20000"});
-		flags.insert(flags.end(), mode.begin(), mode.end());
-		server = std::make_unique<Program>(flags);
-		std::string line = server->read_line(), prefix = "listening on http://127.0.0.1:";
-		if (!line.starts_with(prefix))
-			throw std::runtime_error(line);
-		port = std::stoi(line.substr(prefix.size()));
-		client = std::make_unique<Client>(port);
-	}
-
-	// So every test also checks for a clean shutdown, with no crash on the way.
-	void TearDown() override
-	{
-		if (!server || !server->pid)
-			return;
-		kill(server->pid, SIGTERM);
-		EXPECT_EQ(server->finish(), 0) << server->output;
-		EXPECT_THAT(server->output, Not(HasSubstr("died")));
-	}
-
-	Reply get(const std::string &target) { return client->get(target); }
-
-	// A number from the line of the statistics page that starts with the subject.
-	long stat(const std::string &subject, const std::string &key)
-	{
-		std::string page = "\n" + get("/-/stats").body;
-		std::string line = page.substr(page.find("\n" + subject + " "));
-		return std::stol(line.substr(line.find(" " + key + "=") + key.size() + 2));
-	}
-
-	Words mode;
-	Folder folder;
-	std::unique_ptr<Program> server;
-	std::unique_ptr<Client> client;
-	int port = 0;
-};
 
 struct Mode {
 	const char *name;
@@ -157,6 +97,10 @@ TEST_P(EveryMode, ALoopIsStoppedWhereverItSpins)
 		"while true do pcall(function() while true do local t = {} end end) end",
 		"coroutine.wrap(function() while true do os.date() end end)()",
 		"setmetatable({}, {__gc = function() while true do end end}) collectgarbage()",
+		"xpcall(error, function() while true do end end)",
+		"local x <close> = setmetatable({}, {__close = function() while true do end end}) error()",
+		"os.time(setmetatable({}, {__index = function() while true do end end}))",
+		"table.move({}, 1, 1 << 62, 2)",
 		"('a'):rep(99):find(('a*'):rep(99) .. 'b')",
 	};
 	for (size_t i = 0; i < loops.size(); i++)
@@ -269,7 +213,6 @@ TEST_F(Server, ScriptsHaveNoWayToFilesProcessesOrBytecode)
 	                         "os.setlocale", "dofile", "loadfile", "require", "package", "debug"})
 		EXPECT_EQ(get("/eval?return+type(" + name + ")"), ok("nil")) << name;
 	EXPECT_THAT(get("/eval?assert(load(string.dump(handle),'','b'))"), Fails(500, "binary chunk"));
-	EXPECT_THAT(get("/eval?os.time(setmetatable({},{}))"), Fails(500, "plain table"));
 	EXPECT_EQ(get("/eval?t=os.time()return+os.time(os.date('*t',t))-t"), ok("0"));
 	EXPECT_EQ(get("/eval?return+load('return+x','','t',{x=7})()"), ok("7"));
 }
@@ -366,12 +309,36 @@ TEST_F(Server, ClientsThatDoNotReadHoldUpOnlyLargeReplies)
 	EXPECT_TRUE(eventually([&] { return get("/a?100000").status == 200; })) << "after the client has gone";
 }
 
-TEST_F(Server, ADateFormatTooLongToInterruptIsRefused)
+TEST_F(Server, TheCalendarWorksAsInLua)
 {
-	folder.write("a.lua", "function handle(n) return #os.date(('x'):rep(n)) end");
+	folder.write("eval.lua", evaluator);
 	start({});
-	EXPECT_EQ(get("/a?4096"), ok("4096"));
-	EXPECT_THAT(get("/a?4097"), Fails(500, "format too long"));
+	for (const auto &[code, result] : std::vector<std::pair<std::string, std::string>>{
+		     {"os.date('!%F+%T+%Ey%Od%%',86399)", "1970-01-01 23:59:59 7001%"},
+		     {"os.date('!',0)", ""},
+		     {"os.date(nil,7)==os.date('%c',7)", "true"},
+		     {"os.date(('x'):rep(9999)):len()", "9999"},
+		     {"os.date('!*t',86400*40).yday", "41"},
+		     {"os.date('!*t',0).wday", "5"},
+		     {"os.time(os.date('*t',-1))", "-1"},
+		     {"os.date('%F+%T',os.time{year=2001,month=14,day='3'})", "2002-02-03 12:00:00"},
+		     {"(function(t)os.time(t)return+t.month+end){year=2001,month=1,day=32}", "2"},
+		     {"os.date('%Y',os.time(setmetatable({},{__index={year=1999,month=1,day=1}})))", "1999"},
+	     })
+		EXPECT_EQ(get("/eval?return+tostring(" + code + ")"), ok(result)) << code;
+	for (const auto &[code, why] : std::vector<std::pair<std::string, const char *>>{
+		     {"os.date('%')", "invalid conversion"},
+		     {"os.date('%E')", "invalid conversion"},
+		     {"os.date('%Oa')", "invalid conversion"},
+		     {"os.date('%99999Y')", "invalid conversion"},
+		     {"os.date('%c',1<<62)", "range"},
+		     {"os.time(1)", "table expected"},
+		     {"os.time{year=1,month=1}", "'day' missing"},
+		     {"os.time{year=1.5}", "not an integer"},
+		     {"os.time{year=1<<40}", "out-of-bound"},
+		     {"os.time{year=(1<<31)-1,month=1<<30,day=1}", "range"},
+	     })
+		EXPECT_THAT(get("/eval?" + code), Fails(500, why)) << code;
 }
 
 TEST_F(Server, AScriptThatKeepsFailingHasToWait)

@@ -48,4 +48,32 @@ TEST(Watchdog, DoesNotJumpBackIntoACallThatAViolationEnded)
 	EXPECT_EXIT(_exit(tick_after_a_violation()), testing::ExitedWithCode(0), "");
 }
 
+// Blocking the signal merges the ticks, as a long system call does.
+void work_unseen(void *)
+{
+	sigset_t ticks;
+
+	sigemptyset(&ticks);
+	sigaddset(&ticks, SIGVTALRM);
+	if (pthread_sigmask(SIG_BLOCK, &ticks, nullptr))
+		_exit(2);
+	for (clock_t end = clock() + CLOCKS_PER_SEC / 4; clock() < end;)
+		continue;
+	if (pthread_sigmask(SIG_UNBLOCK, &ticks, nullptr))
+		_exit(2);
+}
+
+int finishes_within(unsigned limit_ms)
+{
+	watchdog_start();
+	return watchdog_run(work_unseen, nullptr, limit_ms);
+}
+
+TEST(Watchdog, CountsTicksThatArriveAsOneSignal)
+{
+	SKIP_UNLESS(!under_tsan, "ThreadSanitizer delivers signals when it chooses");
+	EXPECT_EXIT(_exit(finishes_within(50)), testing::ExitedWithCode(0), "");
+	EXPECT_EXIT(_exit(finishes_within(5000)), testing::ExitedWithCode(1), "");
+}
+
 } // namespace
