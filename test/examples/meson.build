@@ -8,6 +8,7 @@ endif
 examples_test = executable('examples',
   'demo_test.cc',
   'program.cc',
+  'server_input_test.cc',
   'server_test.cc',
   'server_time_test.cc',
   'watchdog_test.cc',

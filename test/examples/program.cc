@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <netinet/in.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <system_error>
@@ -106,9 +107,39 @@ Client::Client(int port)
 
 void Client::send(const std::string &target, const std::string &method)
 {
-	std::string request = method + " " + target + " HTTP/1.1\r\nHost: localhost\r\n\r\n";
+	send_bytes(method + " " + target + " HTTP/1.1\r\nHost: localhost\r\n\r\n");
+}
 
-	need(::send(fileno(stream), request.data(), request.size(), MSG_NOSIGNAL) == ssize_t(request.size()), "send");
+void Client::send_bytes(const std::string &bytes)
+{
+	need(::send(fileno(stream), bytes.data(), bytes.size(), MSG_NOSIGNAL) == ssize_t(bytes.size()), "send");
+}
+
+void Client::flood(const std::string &text, size_t total)
+{
+	pollfd room = {fileno(stream), POLLOUT, 0};
+	std::string block;
+
+	while (block.size() < 100000)
+		block += text;
+	for (size_t done = 0; done < total;) {
+		size_t offset = done % block.size();
+		int ready = poll(&room, 1, 200);
+
+		need(ready >= 0, "poll");
+		if (!ready)
+			return;
+		ssize_t sent = ::send(room.fd, &block[offset], block.size() - offset, MSG_NOSIGNAL | MSG_DONTWAIT);
+		if (sent < 0 && (errno == ECONNRESET || errno == EPIPE))
+			return;
+		need(sent > 0 || errno == EAGAIN, "send");
+		done += sent > 0 ? sent : 0;
+	}
+}
+
+void Client::finish_sending()
+{
+	need(shutdown(fileno(stream), SHUT_WR) == 0, "shutdown");
 }
 
 Reply Client::receive()
@@ -118,10 +149,16 @@ Reply Client::receive()
 		return {};
 
 	Reply reply = {std::stoi(line.substr(sizeof("HTTP/1.1"))), ""};
-	while ((line = line_of(stream)).size() > 2)
-		if (line.starts_with("Content-Length:"))
+	bool has_length = false;
+	while ((line = line_of(stream)).size() > 2) {
+		if (line.starts_with("Content-Length:")) {
 			reply.body.resize(std::stoul(line.substr(sizeof("Content-Length:"))));
+			has_length = true;
+		}
+	}
 	reply.body.resize(fread(reply.body.data(), 1, reply.body.size(), stream));
+	while (!has_length && !(line = line_of(stream)).empty()) // in HTTP/1.0, the body may end with the connection
+		reply.body += line;
 	return reply;
 }
 

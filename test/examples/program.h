@@ -60,6 +60,12 @@ public:
 	~Client() { fclose(stream); }
 
 	void send(const std::string &target, const std::string &method = "GET");
+	void send_bytes(const std::string &bytes);
+
+	// Sends the text again and again, until the total is reached, or the server hangs up or stops taking it.
+	void flood(const std::string &text, size_t total);
+
+	void finish_sending();
 	Reply receive();
 	Reply get(const std::string &target);
 

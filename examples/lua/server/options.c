@@ -16,6 +16,8 @@ struct options options = {
 	.cap_mib = 64,
 	.reply_cap_mib = 4,
 	.backlog_mib = 256,
+	.connections = 1024,
+	.timeout_ms = 60000,
 	.time_limit_ms = 500,
 	.rescan_ms = 1000,
 	.grace_ms = 5000,
@@ -35,6 +37,8 @@ static const char usage[] =
 	"  --pool-cap-mib N     memory for all tenants of a process (default no cap)\n"
 	"  --reply-cap-mib N    the size of one reply (default 4)\n"
 	"  --backlog-mib N      unsent replies at which a worker refuses large ones (default 256)\n"
+	"  --connections N      clients that each worker serves at once (default 1024)\n"
+	"  --timeout-ms N       how long a client may keep its connection waiting (default 60000)\n"
 	"  --time-limit-ms N    CPU time for a request or for loading a script (default 500)\n"
 	"  --rescan-ms N        how often to look for new, changed and removed scripts (default 1000)\n"
 	"  --grace-ms N         how long a shutdown waits for slow clients (default 5000)\n"
@@ -51,6 +55,8 @@ static const struct option known[] = {
 	{"pool-cap-mib", required_argument, NULL, 'C'},
 	{"reply-cap-mib", required_argument, NULL, 'R'},
 	{"backlog-mib", required_argument, NULL, 'B'},
+	{"connections", required_argument, NULL, 'n'},
+	{"timeout-ms", required_argument, NULL, 'T'},
 	{"time-limit-ms", required_argument, NULL, 'l'},
 	{"rescan-ms", required_argument, NULL, 'r'},
 	{"grace-ms", required_argument, NULL, 'g'},
@@ -117,6 +123,12 @@ void options_parse(int argc, char **argv)
 			break;
 		case 'B':
 			options.backlog_mib = number(name, 1, 1 << 24);
+			break;
+		case 'n':
+			options.connections = number(name, 1, 1 << 24);
+			break;
+		case 'T':
+			options.timeout_ms = number(name, 250, 3600000);
 			break;
 		case 'l':
 			options.time_limit_ms = number(name, 1, 3600000);

@@ -22,6 +22,8 @@ struct options {
 	unsigned pool_cap_mib;
 	unsigned reply_cap_mib;
 	unsigned backlog_mib;
+	unsigned connections;
+	unsigned timeout_ms;
 	unsigned time_limit_ms;
 	unsigned rescan_ms;
 	unsigned grace_ms;

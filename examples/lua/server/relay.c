@@ -43,12 +43,21 @@ struct relay {
 	struct worker *worker;
 	struct evconnlistener *inbox;
 	LIST_HEAD(, link) links;
+	size_t backlog;          /* the bytes of replies that wait, in all links together */
 	struct link *outgoing[]; /* by worker; made on first use, and again after that worker crashed */
 };
 
 static void put(struct link *link, const void *data, size_t len)
 {
 	must_work(bufferevent_write(link->stream, data, len));
+}
+
+static void count_backlog(struct evbuffer *output, const struct evbuffer_cb_info *change, void *arg)
+{
+	struct relay *relay = arg;
+
+	(void)output;
+	relay->backlog += change->n_added - change->n_deleted;
 }
 
 static void link_release(struct link *link)
@@ -69,6 +78,8 @@ static void link_close(struct link *link)
 	LIST_REMOVE(link, entry);
 	if (link->slot)
 		*link->slot = NULL;
+	else
+		link->relay->backlog -= evbuffer_get_length(bufferevent_get_output(link->stream));
 	bufferevent_free(link->stream);
 	link->stream = NULL;
 	for (struct ticket *ticket = LIST_FIRST(&link->tickets), *next; ticket; ticket = next) {
@@ -83,7 +94,8 @@ static void reply(struct request *request, int status, struct text body)
 	struct errand *errand = (struct errand *)request;
 
 	if (errand->link->stream) {
-		limit_backlog(evbuffer_get_length(bufferevent_get_output(errand->link->stream)), &status, &body);
+		if (backlog_refuses(errand->link->relay->backlog, body.len))
+			refuse_large_reply(&status, &body);
 		put(errand->link, &(struct header){errand->ticket, status, body.len}, sizeof(struct header));
 		put(errand->link, body.data, body.len);
 	}
@@ -141,6 +153,8 @@ static struct link *link_new(struct relay *relay, int fd, struct link **slot)
 	*link = (struct link){.relay = relay, .slot = slot, .users = 1};
 	link->stream = must(bufferevent_socket_new(relay->worker->base, fd, BEV_OPT_CLOSE_ON_FREE));
 	bufferevent_setcb(link->stream, on_readable, NULL, on_end, link);
+	if (!slot)
+		must(evbuffer_add_cb(bufferevent_get_output(link->stream), count_backlog, relay));
 	must_work(bufferevent_enable(link->stream, EV_READ));
 	LIST_INSERT_HEAD(&relay->links, link, entry);
 	return link;

@@ -67,15 +67,19 @@ static inline void request_fail(struct request *request, int status, const char 
 }
 
 /*
- * Replies wait in memory that no tenant's cap counts. This turns a large one into a refusal if too many bytes already
- * wait. Small ones always pass, so that one tenant's slow clients do not shut out the rest.
+ * Replies wait in memory that no tenant's cap counts, so a large one is refused if too many bytes already wait. Small
+ * ones always pass, so that one tenant's slow clients do not shut out the rest; there is at most one for each
+ * connection.
  */
-static inline void limit_backlog(size_t waiting, int *status, struct text *body)
+static inline bool backlog_refuses(size_t waiting, size_t len)
 {
-	if (body->len > 64 << 10 && waiting >= (size_t)options.backlog_mib << 20) {
-		*status = HTTP_SERVUNAVAIL;
-		*body = text_of("too many large replies are waiting to be sent");
-	}
+	return len > 64 << 10 && waiting >= (size_t)options.backlog_mib << 20;
+}
+
+static inline void refuse_large_reply(int *status, struct text *body)
+{
+	*status = HTTP_SERVUNAVAIL;
+	*body = text_of("too many large replies are waiting to be sent");
 }
 
 /* == worker.c == */

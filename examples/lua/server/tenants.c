@@ -34,7 +34,8 @@ static void answer(struct request *request, int status, struct text body)
 		request->reply(request, status, body);
 		return;
 	}
-	limit_backlog(request->tenants->answer_bytes, &status, &body);
+	if (backlog_refuses(request->tenants->answer_bytes, body.len))
+		refuse_large_reply(&status, &body);
 	request->tenants->answer_bytes += body.len;
 
 	struct answer *copy = must(malloc(sizeof(*copy) + body.len));

@@ -94,11 +94,22 @@ static void on_stop(evutil_socket_t fd, short what, void *arg)
 	http_drain(worker->http);
 }
 
+/* Each request turns reading and writing on and off, and a list of changes folds those into fewer system calls. */
+static struct event_base *new_base(void)
+{
+	struct event_config *config = must(event_config_new());
+
+	must_work(event_config_set_flag(config, EVENT_BASE_FLAG_EPOLL_USE_CHANGELIST));
+	struct event_base *base = must(event_base_new_with_config(config));
+	event_config_free(config);
+	return base;
+}
+
 void worker_run(struct worker *worker)
 {
 	pin(worker->index);
 	watchdog_start();
-	worker->base = must(event_base_new());
+	worker->base = new_base();
 	worker->tenants = tenants_new(worker);
 	worker->relay = relay_new(worker);
 	worker->http = http_new(worker);
