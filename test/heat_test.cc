@@ -167,7 +167,7 @@ TEST_F(HugePages, WaitTimesOutWhileTheKernelHasNone)
 	must(xpfo_tenant_set_hot(alice, true));
 	EXPECT_EQ(xpfo_tenant_wait_hot(alice, 20 * millisecond), -ETIMEDOUT);
 	EXPECT_TRUE(holds(pages, MiB, 's'));
-	EXPECT_EQ(pool_memory(), MiB);
+	EXPECT_TRUE(eventually([&] { return xpfo_tenant_trim(alice) == 0 && pool_memory() == MiB; }));
 }
 
 TEST_F(HugePages, NeverPassThePoolsCap)

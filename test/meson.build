@@ -54,6 +54,7 @@ core_sources = files(
   'side_doors_test.cc',
 )
 suites = [executable('core', core_sources, dependencies: [harness_dep, libnuma, liburing], override_options: one_unit)]
+subdir('hosting')
 subdir('examples')
 subdir('adapters')
 subdir('tools')

@@ -216,4 +216,46 @@ TEST_F(Fatal, RacingDoubleFreeIsCaughtAtEveryInstruction)
 	EXPECT_THAT(lines, testing::MatchesRegex("(xpfo: [^\n]*double free[^\n]*\n)+"));
 	EXPECT_THAT(lines, HasSubstr("two threads freed one block at once"));
 }
+
+using RacingFree = Scene;
+
+TEST_F(RacingFree, InGuardedCallsEndsACallAndNotTheProcess)
+{
+	SKIP_UNLESS(!under_sanitizer, "sanitizers hold signals back");
+	IN_OWN_PROCESS();
+	Actor rival;
+	// The first block stays, or goes so that the free empties a slab that is not the first of its class.
+	for (const int blocks : {2, 1}) {
+		bool interrupted = true;
+		for (int instructions = 1; interrupted; instructions++) {
+			xpfo_tenant *tenant = make_tenant();
+			int rivals_result = 0;
+			std::function<void()> body = [&] {
+				std::vector<char *> slab(page / 48);
+				std::ranges::generate(slab, [] { return heap_alloc(48); });
+				heap_alloc(48);
+				std::for_each(slab.begin() + blocks, slab.end(), xpfo_free);
+				interrupted = free_interrupted(slab[0], instructions, [&] {
+					rival.start([&, block = slab[0]] {
+						return rivals_result = xpfo_call(tenant, xpfo_free, block, nullptr);
+					});
+					// It may be waiting for a lock that this thread holds.
+					for (int i = 0; i < 100 && !rival.finished(); i++)
+						std::this_thread::sleep_for(20us);
+				});
+				if (interrupted)
+					rival.finish();
+			};
+			const int result = xpfo_call(
+				tenant, [](void *arg) { (*static_cast<std::function<void()> *>(arg))(); }, &body,
+				nullptr);
+			if (result != 0 && interrupted && !rival.finished())
+				rival.finish();
+			EXPECT_TRUE(!interrupted || result == -EFAULT || rivals_result == -EFAULT) << instructions;
+			must(xpfo_tenant_retire(tenant, patience));
+			must(xpfo_tenant_destroy(tenant));
+			interrupted = interrupted && instructions < 150;
+		}
+	}
+}
 #endif

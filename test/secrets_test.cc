@@ -2,6 +2,9 @@
 // Wiping on free, and locking against swap.
 #include "scene.h"
 
+#include <fcntl.h>
+#include <linux/kernel-page-flags.h>
+#include <sys/auxv.h>
 #include <sys/resource.h>
 
 class Wipe : public Scene
@@ -113,4 +116,31 @@ TEST_F(Lock, PastTheLimitIsAnErrorThatNamesIt)
 
 	must(xpfo_tenant_destroy(keeper));
 	EXPECT_EQ(xpfo_pages_alloc(make_tenant("next", 0, XPFO_TENANT_LOCK), 12 * page, &out), 0);
+}
+
+// The kernel's flags for the frame that is mapped at addr, or 0 without the privilege to read them.
+static uint64_t frame_flags(const void *addr)
+{
+	const auto entry = [](const char *table, uint64_t index) {
+		uint64_t value = 0;
+		const int file = open(table, O_RDONLY | O_CLOEXEC);
+		const bool got = pread(file, &value, sizeof(value), static_cast<off_t>(index * sizeof(value))) > 0;
+		close(file);
+		return got ? value : 0;
+	};
+	const uint64_t frame = entry("/proc/self/pagemap", reinterpret_cast<uintptr_t>(addr) / getauxval(AT_PAGESZ)) &
+	                       ((1ULL << 55) - 1);
+	return frame ? entry("/proc/kpageflags", frame) : 0;
+}
+
+TEST_F(Lock, CoversPagesThatCameFromAHugePage)
+{
+	NEED_FEATURE(pool, XPFO_FEATURE_HUGE_PAGES);
+	xpfo_tenant *locked = make_tenant("locked", 0, XPFO_TENANT_LOCK);
+	char *gift = give(locked, take(bob, hot_pages(bob, huge_page, 's'), 4 * page), 4 * page);
+	const Inside inside(locked);
+	EXPECT_TRUE(all_bytes_are(gift, 4 * page, 's'));
+	SKIP_UNLESS(frame_flags(gift), "reading the flags of frames takes privilege");
+	// mlock skips a part of a huge page.
+	EXPECT_EQ(frame_flags(gift) & 1 << KPF_THP, 0U);
 }

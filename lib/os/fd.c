@@ -122,7 +122,7 @@ int os_fd_use(const struct os_fd *fd)
 	int number = check(fd);
 
 	if (unlikely(number == NOT_OPEN))
-		die("the program closed or replaced one of libxpfo's descriptors, as with closefrom() or dup2()");
+		die("the program closed or replaced one of libxpfo's descriptors");
 	return number;
 }
 

@@ -436,12 +436,13 @@ TEST_P(InFlight, MissesTheNextTenant)
 {
 	must(xpfo_tenant_destroy(tenant));
 
+	// The kernel may give the next tenant the same memory, though at other addresses.
 	xpfo_tenant *next = make_tenant("bob");
-	alloc_pages(next, page);
-	char *reused = alloc_pages(next, span);
-	ASSERT_EQ(reused, pages) << "the test needs the frames to be reused";
+	std::vector<char *> owned(span / page);
+	for (char *&start : owned)
+		start = alloc_pages(next, page);
 	const Inside inside(next);
-	expect_cut_off_from({target});
+	expect_cut_off_from(owned);
 }
 
 const char *const heat_names[] = {"Cold", "HotBefore", "HotAfter"};

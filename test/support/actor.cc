@@ -110,7 +110,7 @@ struct Spy::Supervisor {
 	{
 		if (recording && number != SYS_clock_gettime && number != SYS_getcpu && count < std::size(calls))
 			calls[count++] = number;
-		while (hold_at == number && hold_argument == argument) {
+		while (hold_at == number && (!hold_argument || hold_argument == argument)) {
 			holding = true;
 			usleep(100);
 		}

@@ -52,7 +52,8 @@ public:
 	// The names of the system calls that a step makes, less those that the vDSO answers on most machines.
 	std::vector<std::string> syscalls_of(const std::function<void()> &next);
 
-	// Begins a step and returns once it is stopped on its way into a system call with this name and first argument.
+	// Begins a step and returns once it is stopped on its way into a system call with this name and first argument,
+	// or with any first argument if that is null.
 	void start_and_hold_at(const char *syscall, const void *argument, std::function<int()> next);
 	void release();
 
