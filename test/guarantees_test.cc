@@ -3,6 +3,7 @@
 #include "scene.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
 class G1 : public Scene
 {
@@ -75,6 +76,30 @@ TEST_F(G1, HoldsForFramesThatTheHostHadBefore)
 		must(xpfo_host_free(pool, take(alice, pages, 4 * page), 4 * page));
 		must(xpfo_tenant_destroy(std::exchange(alice, make_tenant())));
 	}
+}
+
+TEST_F(G1, HoldsWhenTheHostsOldAddressesAreReused)
+{
+	SKIP_UNLESS(!under_sanitizer, "sanitizers reserve terabytes");
+	NEED_REVOCATION();
+	IN_OWN_PROCESS();
+	// Addresses are reused soon only when they are scarce.
+	set_limit(RLIMIT_AS, 8 * GiB);
+	rebuild();
+	constexpr size_t len = 32 * MiB; // so large that the pool keeps only one such range for the host's next call
+	std::vector<char *> freed;
+	int reuses = 0;
+	for (int round = 0; round < 100; round++) {
+		for (char *host : {alloc_host(pool, len), alloc_host(pool, len)}) {
+			must(xpfo_host_free(pool, host, len));
+			freed.push_back(host);
+		}
+		char *host = host_address(alloc_pages(make_tenant(), page));
+		ASSERT_TRUE(revoked(host, page));
+		if (std::ranges::count(freed, host) > 0 && ++reuses == 3)
+			return;
+	}
+	FAIL() << "tenants did not get the host's old addresses, so this test proves nothing";
 }
 
 TEST_F(G1, HoldsForAHotTenant)
@@ -158,6 +183,13 @@ TEST_F(G2, ClosesWhenTheLastThreadLeaves)
 	EXPECT_EQ(access_to(secret), Access::none);
 }
 
+TEST_F(G2, HoldsForAThreadThatHasNeverEntered)
+{
+	Actor bystander;
+	char *secret = fill(alloc_block(alice, 8), 8, 's');
+	bystander.run([&] { EXPECT_EQ(access_to(secret), Access::none); });
+}
+
 TEST_F(G2, HotTenantCloses)
 {
 	char *pages = hot_pages(alice, 2 * huge_page, 's');
@@ -207,13 +239,30 @@ TEST_F(G3, NeighbourIsOutOfReach)
 
 TEST_F(G3, OverReadFaultsBeforeItFindsANeighbour)
 {
-	char *first = fill(alloc_pages(alice, page), page, 'a');
-	char *second = fill(alloc_pages(bob, page), page, 'b');
-	const Inside inside(xpfo_owner(std::min(first, second)));
-	char *cursor = std::min(first, second);
-	while (kernel_can_read(cursor) && cursor < std::max(first, second))
-		cursor += 16 * page;
-	EXPECT_FALSE(kernel_can_read(std::min(cursor, std::max(first, second))));
+	// Unused addresses lie between two tenants' own pages, but gifts can touch.
+	char *host = host_pages(2 * page, 'h');
+	const std::pair<char *, char *> neighbours[] = {{alloc_pages(alice, page), alloc_pages(bob, page)},
+	                                                {give(alice, host, page), give(bob, host + page, page)}};
+	for (const auto &[hers, his] : neighbours) {
+		const auto [low, high] = std::minmax({fill(hers, page, 'a'), fill(his, page, 'b')});
+		const Inside inside(xpfo_owner(low));
+		char *cursor = low;
+		while (cursor <= high && try_load(cursor))
+			cursor += page;
+		EXPECT_GT(cursor, low);
+		EXPECT_LE(cursor, high);
+		EXPECT_EQ(access_to(high, page), Access::none) << "a read that skips the gap finds the neighbour";
+	}
+}
+
+// The tests below need threads to overlap by chance. This one makes them.
+TEST_F(G3, NeighbourStaysOutOfReachWhileAnotherThreadWantsIt)
+{
+	char *theirs = fill(alloc_block(bob, 8), 8, 's');
+	Actor other;
+	const Inside inside(alice);
+	EXPECT_THAT(other.enter(bob, millisecond), testing::AnyOf(-ETIMEDOUT, 0)); // with keys it gets in
+	EXPECT_EQ(access_to(theirs), Access::none);
 }
 
 TEST_F(G3, HoldsWhateverOtherThreadsDo)
@@ -262,6 +311,26 @@ TEST_F(G4, NextTenantSeesZeros)
 	}
 }
 
+// This holds the library to G4 even for frames that it would not hand out again for a long time.
+TEST_F(G4, DestroyLeavesNothingInThePoolsFiles)
+{
+	fill(alloc_block(alice, 3000), 3000, 's');
+	fill(alloc_pages(alice, 4 * page), 4 * page, 's');
+	fill(give(alice, host_pages(page, 'h'), page), page, 's');
+	ASSERT_GE(pool_memory(), 5 * page + 3000);
+	must(xpfo_tenant_destroy(alice));
+	EXPECT_EQ(pool_memory(), 0U);
+}
+
+TEST_F(G4, DestroyLeavesOnlyThePageThatWasTaken)
+{
+	char *pages = fill(alloc_pages(alice, 4 * page), 4 * page, 's');
+	char *host = take(alice, pages + page, page);
+	must(xpfo_tenant_destroy(alice));
+	EXPECT_EQ(pool_memory(), page);
+	EXPECT_TRUE(all_bytes_are(host, page, 's'));
+}
+
 TEST_F(G4, NextOwnerOfAHotTenantsFramesSeesZeros)
 {
 	hot_pages(alice, huge_page, 's');
@@ -295,6 +364,16 @@ TEST_F(G4, PagesAreZeroedEvenAfterAnOverflowIntoThem)
 			store(stray, 's');
 	for (int i = 0; i < 4; i++)
 		EXPECT_TRUE(all_bytes_are(alloc_pages(alice, page), page, 0)) << i;
+}
+
+TEST_F(G4, HostPagesAreZeroedEvenAfterAWriteWhileFree)
+{
+	char *kept = alloc_host(pool, 4 * page);
+	must(xpfo_host_free(pool, kept + page, 3 * page));
+	if (can_store(kept + page))
+		store(kept + page, 's');
+	for (int i = 0; i < 4; i++)
+		EXPECT_TRUE(all_bytes_are(alloc_host(pool, page), page, 0)) << i;
 }
 
 TEST_F(G4, NoReadableFreeFrameHoldsTenantData)

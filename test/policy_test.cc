@@ -37,14 +37,42 @@ using Strict = SceneUnder<XPFO_POLICY_STRICT>;
 using Batched = SceneUnder<XPFO_POLICY_BATCHED>;
 using UnsafeNone = SceneUnder<XPFO_POLICY_UNSAFE_NONE>;
 
+// What the kernel shows of a tenant's next allocations, of a page each.
+struct Growth {
+	static constexpr size_t pages = 100;
+
+	explicit Growth(xpfo_tenant *tenant)
+	{
+		Spy spy;
+		char *next = host_address(alloc_pages(tenant, page)) + page;
+		before = access_to(next, pages * page);
+		const std::vector<std::string> calls = spy.syscalls_of([&] {
+			for (size_t i = 0; i < pages; i++)
+				ASSERT_EQ(host_address(alloc_pages(tenant, page)), next + i * page);
+		});
+		protections = std::ranges::count_if(calls, [](const auto &name) { return name.ends_with("mprotect"); });
+		after = access_to(next, pages * page);
+	}
+
+	Access before, after; // to their frames, through the host view
+	size_t protections;
+};
+
 TEST_F(Strict, RevokesAtEachAllocation)
 {
+	const Growth growth(alice);
+	EXPECT_EQ(growth.before, Access::read_write);
+	EXPECT_GE(growth.protections, Growth::pages);
+	EXPECT_EQ(growth.after, Access::none);
 	EXPECT_EQ(revocations_for_pages(pool, alice, 100), 100U);
 }
 
 TEST_F(Batched, RevokesAheadOfNeed)
 {
-	EXPECT_LE(revocations_for_pages(pool, alice, 100), 2U);
+	const Growth growth(alice);
+	EXPECT_EQ(growth.before, Access::none);
+	EXPECT_LT(growth.protections, Growth::pages / 10); // malloc and a new thread's stack account for a few
+	EXPECT_EQ(growth.after, Access::none);
 }
 
 TEST_F(UnsafeNone, NeverRevokes)
