@@ -246,6 +246,18 @@ TEST_F(InFlight, NeverTouchesTheNextOwnerAfterDestroy)
 	expect_cut_off(alloc_pages(alice, page), [&] { must(xpfo_tenant_destroy(alice)); });
 }
 
+// A frame that has left the pool can have no next owner there, whenever its addresses are used again.
+TEST_F(InFlight, PinnedFramesLeaveThePoolWithTheirTenant)
+{
+	PinnedPage own(alloc_pages(alice, page)), gift(give(alice, host_pages(page, 'h'), page));
+	SKIP_UNLESS(own.pinned && gift.pinned, "io_uring cannot pin a page here");
+	ASSERT_GE(pool_memory(), 2 * page);
+	must(xpfo_tenant_destroy(alice));
+	own.kernel_writes('x');
+	gift.kernel_writes('x');
+	EXPECT_EQ(pool_memory(), 0U);
+}
+
 TEST_F(InFlight, NeverTouchesTheNextOwnerOfAFreedGift)
 {
 	char *gift = give(alice, host_pages(page, 'h'), page);
@@ -319,11 +331,11 @@ TEST_F(InFlight, PagesFreedWhileRegisteredReturnOnceTheyAreNot)
 {
 	io_uring ring;
 	SKIP_UNLESS(io_uring_queue_init(2, &ring, 0) == 0, "io_uring is denied here");
+	const std::unique_ptr<io_uring, void (*)(io_uring *)> closer(&ring, io_uring_queue_exit);
+	SKIP_UNLESS(io_uring_register_buffers_sparse(&ring, 1) == 0, "empty buffer slots need Linux 5.19");
 	char *pages = hot_pages(alice, huge_page, 's');
-	must(io_uring_register_buffers_sparse(&ring, 1));
 	must(xpfo_io_register(alice, pages, MiB, &ring, 0));
 	must(xpfo_pages_free(alice, pages, huge_page));
 	must(xpfo_io_unregister(&ring, 0));
 	EXPECT_TRUE(eventually([&] { return xpfo_tenant_trim(alice) == 0 && stats_of(pool).bytes == 0; }));
-	io_uring_queue_exit(&ring);
 }
