@@ -122,6 +122,20 @@ TEST_F(G5, EveryViewIsMarkedAgainstForkAndDump)
 	}
 }
 
+TEST_F(G5, DestroyedTenantsAddressesAreNotHandedOutSoon)
+{
+	char *const stale[] = {alloc_pages(alice, page), give(alice, host_pages(page, 'h'), page)};
+	must(xpfo_tenant_destroy(alice));
+	for (int round = 0; round < 50; round++) {
+		xpfo_tenant *next = make_tenant();
+		alloc_pages(next, page);
+		give(next, host_pages(page, 'h'), page);
+		for (char *addr : stale)
+			ASSERT_EQ(access_inside(next, addr), Access::none) << round;
+		must(xpfo_tenant_destroy(next));
+	}
+}
+
 TEST_F(G5, CoreDumpIsSmallAndHoldsNoTenantByte)
 {
 	SKIP_UNLESS(!under_sanitizer, "a sanitizer's shadow memory swamps the dump");
