@@ -16,6 +16,7 @@ harness_dep = declare_dependency(
   link_whole: static_library('harness',
     'support/actor.cc',
     'support/child.cc',
+    'support/elders.cc',
     'support/fixture.cc',
     'support/main.cc',
     'support/page_size.cc',
@@ -23,6 +24,8 @@ harness_dep = declare_dependency(
     'support/process.cc',
     'support/seccomp_filter.cc',
     'support/settings.cc',
+    'support/streams.cc',
+    'support/untidy.cc',
     dependencies: [xpfo_dep.partial_dependency(includes: true), gtest, gmock, libseccomp],
     override_options: one_unit,
   ),
@@ -81,6 +84,24 @@ foreach lane, settings : {
 }
   test('core.' + lane, suites[0], args: '--gtest_brief=1', env: settings, suite: [lane, 'nosan'], timeout: 300)
 endforeach
+
+# The tests that docs/security.md names for G1 to G6, and their kin.
+guarantees = '--gtest_filter=' + ':'.join(
+  'G?.*', 'InFlight.*', 'Kmap.*', 'Deferred.*', 'Broadcast.*', 'Enter.*', 'Gang.*', 'Take.*', 'Wipe.*', 'Caps.*',
+  'Misuse.*', 'Fatal.*', 'Guarded.*', 'Process.*Limit*', 'OutOfMappings.*',
+)
+# This one wants a report of a fault outside any guarded call. No handler runs for that while its signal is blocked.
+guarantees += '-Guarded.CallThatReturnsEntersAndLeaves'
+foreach policy : ['batched', 'deferred']
+  test('untidy.' + policy, suites[0], args: ['--gtest_brief=1', guarantees],
+    env: {'XPFO_TEST_POLICY': policy, 'XPFO_TEST_UNTIDY': 'streams,handlers,fork,signals,pinned,floats,key,elders'},
+    suite: 'untidy', timeout: 300)
+endforeach
+# Sanitizers do not see _Fork, and go on counting the parent's threads as the child's.
+test('untidy.bare_fork', suites[0], args: ['--gtest_brief=1', guarantees],
+  env: {'XPFO_TEST_POLICY': 'deferred', 'XPFO_TEST_UNTIDY': '_Fork'}, suite: ['untidy', 'nosan'], timeout: 300)
+test('untidy.vm.keys', suites[0], args: ['--gtest_brief=1', '--gtest_filter=G2.*:G3.*'],
+  env: {'XPFO_TEST_ISOLATION': 'threads', 'XPFO_TEST_UNTIDY': 'key,elders'}, suite: 'vm-only')
 
 subdir('fuzz')
 subdir('inject')

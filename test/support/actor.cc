@@ -2,6 +2,7 @@
 // Actors, and the supervisor that watches their system calls.
 #include "actor.h"
 
+#include "elders.h"
 #include "fixture.h"
 #include "process.h"
 
@@ -14,7 +15,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-Actor::Actor() : thread(&Actor::serve, this) {}
+Actor::Actor() : thread(on_oldest_thread([this] { serve(); })) {}
 
 Actor::~Actor()
 {
@@ -24,6 +25,7 @@ Actor::~Actor()
 
 void Actor::serve()
 {
+	id = gettid();
 	std::unique_lock guard(lock);
 	while (!quit) {
 		changed.wait(guard, [this] { return step != nullptr; });
@@ -75,12 +77,16 @@ void Actor::queue_for(xpfo_tenant *tenant)
 {
 	const unsigned before = stats_of(tenant).waiters;
 	start([=] { return xpfo_enter(tenant); });
-	ASSERT_TRUE(eventually([&] { return stats_of(tenant).waiters > before; }));
+	// A thread counts as a waiter a moment before it has its place in the line.
+	ASSERT_TRUE(
+		eventually([&] { return stats_of(tenant).waiters > before && xpfo_contended() && thread_sleeps(id); }));
 }
 
 // It takes no lock and allocates nothing, because the thread that it stops may be in the middle of either.
 struct Spy::Supervisor {
-	std::atomic<int> listener = 0;
+	static constexpr int not_yet = -2;
+
+	std::atomic<int> listener = not_yet;
 	std::atomic<pid_t> target = 0;
 	std::atomic<bool> recording = false, holding = false;
 	std::atomic<int> hold_at = -1;
@@ -91,10 +97,10 @@ struct Spy::Supervisor {
 	// Threads that the target starts inherit the filter, so this goes on until the last of them has gone.
 	void supervise()
 	{
-		while (listener == 0)
+		while (listener == not_yet)
 			usleep(50);
 		pollfd event = {listener, POLLIN, 0};
-		while (event.fd > 0 && !(poll(&event, 1, -1) > 0 && (event.revents & POLLHUP))) {
+		while (event.fd >= 0 && !(poll(&event, 1, -1) > 0 && (event.revents & POLLHUP))) {
 			seccomp_notif call = {};
 			if (ioctl(event.fd, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0)
 				continue;

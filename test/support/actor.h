@@ -39,6 +39,7 @@ private:
 	std::function<int()> step;
 	int result = 0;
 	bool quit = false;
+	std::atomic<pid_t> id = 0;
 	std::thread thread;
 };
 

@@ -74,6 +74,7 @@ bool rerun_in_own_process(const char *variable)
 			envp.push_back(*entry);
 	envp.push_back(nullptr);
 
+	const BorrowedStreams streams;
 	posix_spawn_file_actions_t actions;
 	posix_spawn_file_actions_init(&actions);
 	const Capture out(&actions, STDOUT_FILENO), err(&actions, STDERR_FILENO);
@@ -87,6 +88,11 @@ bool rerun_in_own_process(const char *variable)
 	if (out.text().find("[  SKIPPED ]") != std::string::npos)
 		skip_as_child_did(out.text());
 	return true;
+}
+
+bool runs_one_test_for_parent()
+{
+	return getenv("XPFO_TEST_CHILD") || testing::internal::InDeathTestChild();
 }
 
 int status_of_fork(const std::function<void()> &body)

@@ -4,17 +4,25 @@
 // A child of fork inherits no pool, so these start the test program again and run the current test from its top.
 #pragma once
 
+#include "streams.h"
+
 #include <csignal>
 #include <functional>
 #include <gtest/gtest.h>
 #include <string>
 
+// EXPECT_EXIT, for a process whose standard streams may be closed. The switch only gives the borrower a scope.
+#define EXPECT_END(statement, predicate, pattern)                                                                      \
+	switch (const BorrowedStreams borrowed_streams; 0)                                                             \
+	default:                                                                                                       \
+		EXPECT_EXIT(statement, predicate, pattern)
+
 // The statement must abort, having printed just one line: "xpfo: " and something that matches the regular expression.
 #define EXPECT_FATAL(statement, pattern)                                                                               \
-	EXPECT_EXIT(statement, testing::KilledBySignal(SIGABRT), "^xpfo: [^\n]*(" + std::string(pattern) + ")[^\n]*\n$")
+	EXPECT_END(statement, testing::KilledBySignal(SIGABRT), "^xpfo: [^\n]*(" + std::string(pattern) + ")[^\n]*\n$")
 
 // The statement must die of SIGSEGV or SIGBUS, with standard error matching the regular expression.
-#define EXPECT_FAULT(statement, pattern) EXPECT_EXIT(statement, killed_by_fault, pattern)
+#define EXPECT_FAULT(statement, pattern) EXPECT_END(statement, killed_by_fault, pattern)
 
 bool killed_by_fault(int status);
 
@@ -28,6 +36,9 @@ bool killed_by_fault(int status);
 
 // False in the fresh process.
 bool rerun_in_own_process(const char *variable = nullptr);
+
+// Whether this process was started for a death test or by IN_OWN_PROCESS.
+bool runs_one_test_for_parent();
 
 // Runs body in a plain fork and returns the wait status, which is 0 if every expectation in it held.
 int status_of_fork(const std::function<void()> &body);

@@ -2,6 +2,8 @@
 // The pool fixture and the short forms.
 #include "fixture.h"
 
+#include "untidy.h"
+
 #include <cstring>
 #include <stdexcept>
 
@@ -95,6 +97,7 @@ void PoolTest::remake_pool()
 void PoolTest::destroy_pool()
 {
 	xpfo_leave();
+	expect_still_untidy();
 	EXPECT_EQ(xpfo_pool_destroy(pool), 0) << xpfo_last_error();
 	pool = nullptr;
 }

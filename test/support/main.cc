@@ -2,6 +2,7 @@
 // The main() of every suite.
 #include "child.h"
 #include "settings.h"
+#include "untidy.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -24,15 +25,17 @@ namespace
 class Watchdog : public testing::EmptyTestEventListener
 {
 	static inline std::string message;
+	static inline int descriptor;
 
 	void OnTestStart(const testing::TestInfo &test) override
 	{
 		message = std::string(test.test_suite_name()) + "." + test.name() + " timed out\n";
+		descriptor = fileno(stderr);
 		signal(SIGALRM, expire); // NOLINT(bugprone-signal-handler,cert-msc54-cpp,cert-sig30-c): it only writes
 		alarm(90);
 	}
 
-	static void expire(int) { _exit(write(STDERR_FILENO, message.data(), message.size()) < 0 ? 2 : 1); }
+	static void expire(int) { _exit(write(descriptor, message.data(), message.size()) < 0 ? 2 : 1); }
 };
 
 } // namespace
@@ -50,5 +53,11 @@ int main(int argc, char **argv)
 	GTEST_FLAG_SET(death_test_style, "threadsafe");
 	testing::InitGoogleTest(&argc, argv);
 	testing::UnitTest::GetInstance()->listeners().Append(new Watchdog);
+	try {
+		make_untidy();
+	} catch (const std::exception &error) {
+		fprintf(stderr, "%s\n", error.what());
+		return 2;
+	}
 	return RUN_ALL_TESTS();
 }

@@ -55,15 +55,24 @@ public:
 		action.sa_flags = SA_SIGINFO;
 		sigaction(SIGSEGV, &action, &old_segv);
 		sigaction(SIGBUS, &action, &old_bus);
+
+		// A fault whose signal is blocked kills the process.
+		sigset_t faults;
+		sigemptyset(&faults);
+		sigaddset(&faults, SIGSEGV);
+		sigaddset(&faults, SIGBUS);
+		pthread_sigmask(SIG_UNBLOCK, &faults, &old_mask);
 	}
 	~CatchFaults()
 	{
 		resume_at = 0;
+		pthread_sigmask(SIG_SETMASK, &old_mask, nullptr);
 		restore_handlers();
 	}
 
 private:
 	std::lock_guard<std::mutex> guard{handlers_lock};
+	sigset_t old_mask;
 };
 
 // A futex operation on the word around addr that wakes nobody. It needs no descriptor, so it works at any limit.

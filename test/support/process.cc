@@ -2,6 +2,7 @@
 // Reads /proc/self, and sets limits.
 #include "process.h"
 
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
 #include <fstream>
@@ -28,6 +29,14 @@ size_t mappings_with(const char *text)
 	return count;
 }
 
+// The tests of the deadline stop the usual monotonic clock.
+std::chrono::nanoseconds real_time()
+{
+	timespec now = {};
+	clock_gettime(CLOCK_MONOTONIC_RAW, &now);
+	return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
 } // namespace
 
 size_t pool_mappings()
@@ -48,6 +57,21 @@ size_t open_descriptors()
 size_t running_threads()
 {
 	return entries_in("/proc/self/task");
+}
+
+bool thread_sleeps(pid_t thread)
+{
+	std::string line;
+	getline(std::ifstream("/proc/self/task/" + std::to_string(thread) + "/stat"), line);
+	return line.find(") S ") != std::string::npos;
+}
+
+bool other_threads_sleep()
+{
+	return std::ranges::all_of(std::filesystem::directory_iterator("/proc/self/task"), [](const auto &entry) {
+		const pid_t thread = std::stoi(entry.path().filename());
+		return thread == gettid() || thread_sleeps(thread);
+	});
 }
 
 size_t pool_memory()
@@ -82,9 +106,9 @@ std::string mapping_field(const void *addr, const std::string &field)
 bool eventually(const std::function<bool()> &condition)
 {
 	using namespace std::chrono_literals;
-	const auto deadline = std::chrono::steady_clock::now() + 20s;
+	const auto deadline = real_time() + 20s;
 	while (!condition()) {
-		if (std::chrono::steady_clock::now() > deadline)
+		if (real_time() > deadline)
 			return false;
 		std::this_thread::sleep_for(200us);
 	}

@@ -19,6 +19,10 @@ size_t all_mappings();
 size_t open_descriptors();
 size_t running_threads();
 
+// Whether a thread of this process is waiting for something, and whether all but the caller are.
+bool thread_sleeps(pid_t thread);
+bool other_threads_sleep();
+
 // The memory in the process's memfds, mapped or not.
 size_t pool_memory();
 

@@ -7,9 +7,6 @@
 #include <stdexcept>
 #include <sys/mman.h>
 
-namespace
-{
-
 std::vector<std::string> names_in(const char *variable)
 {
 	const char *value = getenv(variable);
@@ -19,6 +16,9 @@ std::vector<std::string> names_in(const char *variable)
 		names.push_back(name);
 	return names;
 }
+
+namespace
+{
 
 xpfo_isolation isolation_named(const std::string &name)
 {

@@ -6,10 +6,13 @@
 //   XPFO_TEST_DISABLE    features' names with commas between, or all
 //   XPFO_TEST_REQUIRE    features whose tests fail where they would skip, such as keys,numa
 //   XPFO_TEST_PAGE_SIZE  what sysconf() says that a page is; not under sanitizers
+//   XPFO_TEST_UNTIDY     the ways of untidy.cc with commas between, or all
 #pragma once
 
 #include <gtest/gtest.h>
+#include <string>
 #include <string_view>
+#include <vector>
 #include <xpfo/xpfo.h>
 
 #ifndef __has_feature
@@ -29,6 +32,9 @@ constexpr bool under_tsan = false;
 #endif
 
 constexpr bool under_sanitizer = under_asan || under_tsan;
+
+// The names, with commas between, in an environment variable.
+std::vector<std::string> names_in(const char *variable);
 
 // The pool options of this run. Throws on a name that the library does not know.
 xpfo_pool_opts lane_opts();
