@@ -97,6 +97,32 @@ int directory_add(struct segment *segment)
 	return 0;
 }
 
+/* How many bytes of bare reservations run on from an entry, down or up, counted until they pass a page directory. */
+static size_t bare_beside(const struct table *table, const struct entry *entry, int step)
+{
+	size_t bytes = 0;
+
+	for (ptrdiff_t i = entry - table->entries + step; i >= 0 && (size_t)i < table->count && bytes < GIB;
+	     i += step) {
+		const struct entry *other = &table->entries[i];
+		uintptr_t edge = step > 0 ? entry->start + entry->len + bytes : entry->start - bytes - other->len;
+
+		if (other->segment || other->start != edge)
+			break;
+		bytes += other->len;
+	}
+	return min(bytes, GIB);
+}
+
+/* The kernel frees a page directory only if one call unmaps all that it covers. Only memory is at stake. */
+static void free_shared_tables(const struct table *table, const struct entry *entry)
+{
+	size_t below = bare_beside(table, entry, -1), above = bare_beside(table, entry, 1);
+
+	if (below || above)
+		os_reserve_again((char *)entry->start - below, below + entry->len + above);
+}
+
 void directory_bury(struct segment *segment, uint64_t deadline)
 {
 	/* Under the lock, so that the leak check never scans a closed file, and nobody unreserves an open one. */
@@ -107,6 +133,7 @@ void directory_bury(struct segment *segment, uint64_t deadline)
 	entry->deadline = deadline;
 	entry->segment = NULL;
 	os_file_close(&segment->file);
+	free_shared_tables(current, entry);
 	pthread_mutex_unlock(&lock);
 	grace_wait();
 }

@@ -11,12 +11,6 @@
 #include "os/process.h"
 #include "os/thread.h"
 
-/*
- * The tag is the signal that the file would send for O_ASYNC, which any kind of file can carry and is cheap to read.
- * The C library keeps this number to itself, so no program's file has it.
- */
-#define TAG 32
-
 #define NOT_OPEN 0
 
 /* A fork that takes longer than this is stuck in one of the program's handlers, perhaps waiting for this thread. */
@@ -83,7 +77,7 @@ static int record(struct os_fd *fd, int number)
 		if (other->number == number)
 			other->number = NOT_OPEN;
 
-	int err = fcntl(number, F_SETSIG, TAG) ? -errno : 0;
+	int err = fcntl(number, F_SETSIG, OS_FD_TAG) ? -errno : 0;
 
 	if (err) {
 		release(number);
@@ -113,11 +107,10 @@ static int check(const struct os_fd *fd)
 
 	for (unsigned tries = 0; number != NOT_OPEN && tag < 0 && tries < OS_TRIES; tries++)
 		tag = fcntl(number, F_GETSIG, 0);
-	/* Read again, as record() takes the number from this record before it tags the next file. */
-	return tag == TAG ? fd->number : NOT_OPEN;
+	return tag == OS_FD_TAG ? fd->number : NOT_OPEN;
 }
 
-int os_fd_use(const struct os_fd *fd)
+int os_fd_check_again(const struct os_fd *fd)
 {
 	int number = check(fd);
 

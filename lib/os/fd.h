@@ -5,7 +5,17 @@
  */
 #pragma once
 
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "util/base.h"
+
+/*
+ * The tag is the signal that the file would send for O_ASYNC, which any kind of file can carry and is cheap to read.
+ * The C library keeps this number to itself, so no program's file has it.
+ */
+#define OS_FD_TAG 32
 
 /* All zeros is a descriptor that is not open. */
 struct os_fd {
@@ -19,8 +29,22 @@ struct os_fd {
  */
 MUST_USE int os_fd_open(struct os_fd *fd, int (*make)(const void *arg), const void *arg);
 
-/* The number to pass to a system call. It aborts if the program has closed or replaced the descriptor. */
-int os_fd_use(const struct os_fd *fd);
+/* For os_fd_use(). */
+int os_fd_check_again(const struct os_fd *fd);
+
+/*
+ * The number to pass to a system call. It aborts if the program has closed or replaced the descriptor. It is inline
+ * because each return after a system call is mispredicted.
+ */
+static inline int os_fd_use(const struct os_fd *fd)
+{
+	int number = fd->number;
+
+	/* Read again, as a new file of ours takes the number from this record before it is tagged. */
+	if (likely(number && syscall(SYS_fcntl, number, F_GETSIG, 0) == OS_FD_TAG && fd->number))
+		return number;
+	return os_fd_check_again(fd);
+}
 
 /* Harmless if it is not open, or no longer ours. */
 void os_fd_close(struct os_fd *fd);

@@ -20,7 +20,7 @@
 
 #define TASKS "/proc/self/task"
 
-/* The signal with which the C library spreads setuid(). It lets no thread block it or wait for it. */
+/* The signal with which the C library spreads a change of user. It lets no thread block it or wait for it. */
 #define SIGNAL 33
 
 #define ANSWER_NS (10 * NS_PER_SEC)
