@@ -23,7 +23,7 @@ struct xpfo_batch_opts {
 
 /*
  * Creates a batch: a queue of items for tenants of any pool, in which the items of one tenant share a switch. It
- * starts no thread. A child of fork can only destroy the batches that it inherits, and their items are not called.
+ * starts no thread. A child process can only destroy the batches that it inherits, and their items are not called.
  *
  * Returns 0; -EINVAL for a bad option; or -ENOMEM or -EMFILE at a limit of the process.
  */

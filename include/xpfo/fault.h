@@ -40,7 +40,11 @@ XPFO_API int xpfo_fault_handler_install(void);
 /*
  * Runs fn(arg) inside a tenant. If it touches closed or write-protected memory of any pool, or misuses the heap, it is
  * abandoned on the spot: nothing is printed, *fault (which may be NULL) says what happened, and the tenant is retired,
- * ready to be destroyed. The first call installs the handler of xpfo_fault_handler_install().
+ * ready to be destroyed. The first call installs the handler of xpfo_fault_handler_install(). SIGSEGV and SIGBUS
+ * are unblocked for the length of the call, and an abandoned call restores the signal mask and floating-point modes.
+ *
+ * Two threads that free one block at the same instant may both succeed. The tenant is then retired a little later, and
+ * the calls that are still under way fail as they end.
  *
  * From outside, the call enters and leaves. From inside that same tenant it does neither, so a batch of calls shares
  * one switch. Windows that fn left mapped are closed after a fault, but nothing else is unwound: locks that it held

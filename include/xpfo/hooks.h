@@ -14,7 +14,8 @@ extern "C" {
 /*
  * The hooks have the signatures of their namesakes in libc. A new block comes from the current tenant's heap, or from
  * libc when the thread is in no tenant or in a host scope. A block never changes sides, and only a thread inside its
- * tenant may pass a tenant's block to a hook: any other aborts, as in xpfo_free().
+ * tenant may pass a tenant's block to a hook: any other aborts, as in xpfo_free(). So does the block of a destroyed
+ * tenant.
  */
 
 /* Allocates a block. Returns NULL and sets errno to ENOMEM if it cannot; a full tenant never spills into libc. */

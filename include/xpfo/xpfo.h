@@ -8,11 +8,14 @@
  *
  * Every call is thread-safe, but none may start on a handle once its destroy has begun, unless the caller holds a
  * reference from xpfo_tenant_ref(). Any call that returns an int may fail with -EINVAL for a NULL handle or result
- * pointer, with -ESTALE for a destroyed tenant or a handle inherited through fork, and with the error of a system call.
+ * pointer, with -ESTALE for a destroyed tenant or a handle that a child process inherited, and with the error of a
+ * system call.
  *
- * Only the enter, switch, call and kmap functions ever wait for another tenant. A thread that is inside a tenant, or
- * holds a kmap of it, gets -EDEADLK from mapping a second one, and a kmap holder from entering a second one, under
- * every isolation mode.
+ * Only the enter, switch, call and kmap functions ever wait for another tenant, except that an allocation at the pool's
+ * cap waits for memory that is being returned. A thread that is inside a tenant, or holds a kmap of it, gets -EDEADLK
+ * from mapping a second one, and a kmap holder from entering a second one, under every isolation mode.
+ *
+ * The library's descriptors are never 0, 1 or 2. A call that finds one closed or replaced aborts, and says so.
  */
 #ifndef XPFO_XPFO_H
 #define XPFO_XPFO_H
@@ -66,7 +69,14 @@ enum xpfo_exposure {
 	XPFO_EXPOSURE_UNBOUNDED,
 };
 
-/* How threads in different tenants are kept apart. All pools of a process make the same choice. */
+/*
+ * How threads in different tenants are kept apart. All pools of a process make the same choice.
+ *
+ * Under XPFO_ISOLATE_THREADS, a thread keeps the rights of the tenant that it was created in until it enters or leaves
+ * one, and io_uring's workers keep them for good. So submit to a ring only from a thread that never enters or maps a
+ * tenant, or use an IORING_SETUP_SQPOLL ring that was made outside. Once the library notices such a worker, it closes
+ * each tenant as its last thread leaves; that costs system calls, and still does not protect a tenant while it is open.
+ */
 enum xpfo_isolation {
 	XPFO_ISOLATE_TENANTS,     /* one tenant is open at a time, and the others wait in turn */
 	XPFO_ISOLATE_THREADS,     /* protection keys: one open tenant per key, reachable only from inside */
@@ -134,11 +144,16 @@ struct xpfo_pool_stats {
 };
 
 /*
- * Creates a pool: the memory that tenants and the host draw on. It may start threads of its own, which block every
- * signal. A child of fork inherits none of it and may create its own.
+ * Creates a pool: the memory that tenants and the host draw on. It may start threads of its own. They block every
+ * signal, take the CPUs and priority that the main thread has now, and end once the threads that use the library have.
+ * A child process inherits none of the pool, however it was made, and may create its own.
+ *
+ * The first XPFO_ISOLATE_THREADS pool closes its keys in all older threads with a signal, as setuid() would. A system
+ * call that they are waiting in may fail with EINTR.
  *
  * Returns 0; -EINVAL for a bad option, or an isolation mode other than that of a live pool; -EOPNOTSUPP for
- * XPFO_ISOLATE_THREADS with no protection key to be had; or -ENOMEM, -EMFILE or -EFBIG at a limit of the process.
+ * XPFO_ISOLATE_THREADS with no protection key to be had, or with older threads that cannot be reached; or -ENOMEM,
+ * -EMFILE or -EFBIG at a limit of the process.
  */
 XPFO_API XPFO_MUST_USE int xpfo_pool_create(const struct xpfo_pool_opts *opts, struct xpfo_pool **out);
 
@@ -226,7 +241,8 @@ XPFO_API XPFO_MUST_USE int xpfo_tenant_create(struct xpfo_pool *pool, const stru
                                               struct xpfo_tenant **out);
 
 /*
- * Destroys a tenant and frees all that it owns. Pages taken from it stay the host's. NULL is harmless.
+ * Destroys a tenant and frees all that it owns. Pages taken from it stay the host's. NULL is harmless. Its addresses
+ * keep faulting until 65,536 more tenants have been created, as far as address space allows.
  *
  * Returns 0, or -EBUSY if it is entered, awaited or mapped.
  */
@@ -296,7 +312,8 @@ XPFO_API int xpfo_tenant_wait_hot(struct xpfo_tenant *tenant, unsigned long long
 
 /*
  * Opens a tenant for the calling thread and makes it current. Threads wait in turn while other tenants are open, so
- * inside a tenant, never wait for a thread that may be entering one. A thread that exits or is cancelled leaves.
+ * inside a tenant, never wait for a thread that may be entering one. A thread that exits or is cancelled leaves,
+ * after its thread-specific destructors have run.
  *
  * Returns 0; -EALREADY if this thread is inside a tenant; -EDEADLK if it holds a kmap of another; -ECANCELED if the
  * tenant is retired; or -ENOMEM if the process is out of mappings.
@@ -414,10 +431,11 @@ XPFO_API int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len);
 
 /*
  * Moves host pages to the tenant, with their contents and without a copy. *out is their address in its view. The
- * frames stay the same, so finish all I/O on them first.
+ * frames stay the same, so finish all I/O on them first. Pages for an XPFO_TENANT_LOCK tenant are the exception: they
+ * are copied to memory that is sure to be locked.
  *
- * Returns 0; -EINVAL if the range is not all host pages of the tenant's pool; or -ENOMEM at the tenant's cap or a limit
- * of the process.
+ * Returns 0; -EINVAL if the range is not all host pages of the tenant's pool; -EBUSY if they must be copied and I/O
+ * pins them; or -ENOMEM at the tenant's cap or a limit of the process.
  */
 XPFO_API XPFO_MUST_USE int xpfo_give(struct xpfo_tenant *tenant, void *host, size_t len, void **out);
 
