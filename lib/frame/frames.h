@@ -91,7 +91,7 @@ struct frames {
 	pthread_mutex_t lock; /* guards the segments and loose tables; taken after a tenant's lock */
 	struct list segments, host_extents;
 	struct list graves, unswept; /* buried extents, oldest first; the second still have their page tables */
-	size_t unswept_slots;
+	size_t buried_slots, unswept_slots;
 	size_t slots, slots_made; /* in the segments that there are, and in all that there have been */
 	size_t host_pages;        /* owned by the host */
 	size_t max_pages;         /* the pool's cap */

@@ -9,7 +9,7 @@
 #define SWEEP_SLOTS 32
 
 /* Each bare reservation that touches no other is a mapping. */
-#define RESERVATIONS_MAX 1024
+#define RESERVATIONS_MAX 8192
 
 static _Atomic uint64_t tenants_made;
 
@@ -94,6 +94,7 @@ void graves_bury_extent(struct extent *extent)
 	store_relaxed(&extent->held_until, graves_deadline());
 	segment->slots_live -= extent->slots;
 	segment->slots_buried += extent->slots;
+	frames->buried_slots += extent->slots;
 	add_relaxed(&buried_slots, extent->slots);
 	list_append(&frames->unswept, &extent->grave);
 	if ((frames->unswept_slots += extent->slots) >= SWEEP_SLOTS)
@@ -110,6 +111,7 @@ static void end_extent(struct extent *extent)
 		atomic_store(&extent[i].head, NULL);
 	runs_put(&segment->runs, extent_slot(extent), extent->slots);
 	segment->slots_buried -= extent->slots;
+	segment->frames->buried_slots -= extent->slots;
 	sub_relaxed(&buried_slots, extent->slots);
 }
 
@@ -118,6 +120,7 @@ void graves_bury_segment(struct segment *segment)
 	for (struct extent *extent = segment->extents; extent < segment->extents + segment->slots; extent++)
 		if (extent->buried)
 			list_remove(&extent->grave);
+	segment->frames->buried_slots -= segment->slots_buried;
 	sub_relaxed(&buried_slots, segment->slots_buried);
 	tools_forget(segment->file.view, segment->file.size);
 	directory_bury(segment, graves_deadline());
@@ -148,6 +151,8 @@ static bool end_oldest(struct frames *frames, size_t room)
 		directory_unreserve(bare.first_deadline);
 		return true;
 	}
+	/* A pool cannot end another's graves, so it keeps a share of the room whatever they take. */
+	crowded = crowded && 2 * frames->buried_slots * SLOT_SIZE > room / 2;
 	if (!extent || !(crowded || graves_is_due(extent->held_until)))
 		return false;
 	end_extent(extent);

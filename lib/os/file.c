@@ -46,7 +46,9 @@ size_t os_address_space_to_spare(void)
 	/* These tools allow the program only a small part of it. */
 	if (tools.valgrind || tools.any_tsan)
 		all = min(all, tools.valgrind ? 16 * GIB : 256 * GIB);
-	return min(all / 4, limit_of(RLIMIT_AS) / 8);
+	/* Small files would make it cost a descriptor each. This is 64 of them, in both views. */
+	all = min(all / 4, 128 * min(limit_of(RLIMIT_FSIZE), all));
+	return min(all, limit_of(RLIMIT_AS) / 8);
 }
 
 static int mark(char *addr, size_t len)

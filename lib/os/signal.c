@@ -14,7 +14,7 @@
 #include "util/error.h"
 
 static os_fault_fn *callback;
-static atomic_bool installed;
+static atomic_uint installed_in; /* the generation */
 static struct sigaction earlier_segv, earlier_bus;
 
 /* The kernel takes an SS_AUTODISARM stack away until the handler returns, which it does not if it jumps. */
@@ -98,8 +98,9 @@ static int take_over(int sig, struct sigaction *earlier)
 
 	if (sigaction(sig, NULL, &now))
 		return fail(errno, "sigaction failed");
-	/* An earlier try, or the parent of this process, may have got this far. */
-	if (now.sa_sigaction == handle)
+	/* A child may have reset its signals. Any handler that it has came after ours, and may be passing faults to it.
+	 */
+	if (now.sa_sigaction == handle || (installed_in && now.sa_handler != SIG_DFL && now.sa_handler != SIG_IGN))
 		return 0;
 	*earlier = now;
 	return sigaction(sig, &action, NULL) ? fail(errno, "sigaction failed") : 0;
@@ -113,7 +114,7 @@ int os_catch_faults(os_fault_fn *on_fault)
 	if (!os_catches_faults()) {
 		callback = on_fault;
 		if (!(err = take_over(SIGSEGV, &earlier_segv)) && !(err = take_over(SIGBUS, &earlier_bus)))
-			store_release(&installed, true);
+			store_release(&installed_in, os_generation());
 	}
 	os_setup_unlock();
 	return err;
@@ -121,7 +122,9 @@ int os_catch_faults(os_fault_fn *on_fault)
 
 bool os_catches_faults(void)
 {
-	return load_acquire(&installed);
+	unsigned generation = load_acquire(&installed_in);
+
+	return generation && generation == os_generation();
 }
 
 #ifdef __x86_64__

@@ -133,6 +133,8 @@ static void look_for_workers(void)
 void gate_look_for_workers(void)
 {
 	gate_lock();
+	/* A worker may have taken the place of a thread that exited. */
+	gate.threads = 0;
 	look_for_workers();
 	gate_unlock();
 }

@@ -51,7 +51,11 @@ int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len)
 		loose_assign(run, OWNER_HOST);
 		return err;
 	}
-	loose_free(run, FROM_HOST);
+	/* A gift that was taken back has been at an address in a tenant's view. */
+	bool was_given = piece_count(gift_piece(run), PAGE_AWAY);
+
+	piece_change(gift_piece(run), ALL_FLAGS, 0);
+	loose_free(run, was_given && run.extent->for_host ? FROM_TENANT : FROM_HOST);
 	return 0;
 }
 
@@ -200,12 +204,11 @@ static int take_locked(struct xpfo_tenant *tenant, void *addr, size_t len, void 
 		return err;
 	}
 	piece_disown(tenant, piece);
-	if (piece.area) {
-		piece_change(piece, 0, PAGE_AWAY);
+	piece_change(piece, 0, PAGE_AWAY);
+	if (piece.area)
 		piece.area->away += piece.run.n;
-	} else {
+	else
 		ranges_remove(&tenant->gifts, range_of(piece));
-	}
 	pages_count(tenant, -(ptrdiff_t)piece.run.n);
 	*out = run_host(piece.run);
 	tools_defined(*out, len);

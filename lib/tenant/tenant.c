@@ -120,6 +120,7 @@ int xpfo_tenant_destroy(struct xpfo_tenant *tenant)
 
 	if (err)
 		return err;
+	thread_leave_if_exiting();
 	gate_lock();
 	err = gate_shut(tenant);
 	gate_unlock();
@@ -135,6 +136,7 @@ int xpfo_tenant_retire(struct xpfo_tenant *tenant, unsigned long long timeout_ns
 
 	if (err)
 		return err;
+	thread_leave_if_exiting();
 	/* The last thread to leave may destroy it. */
 	xpfo_tenant_ref(tenant);
 	if (!(err = gate_retire(tenant)) && self.admitted == tenant)

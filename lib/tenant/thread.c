@@ -21,6 +21,15 @@ static pthread_key_t exit_key;
 static bool has_exit_key;
 static atomic_size_t users;
 
+void thread_leave_if_exiting(void)
+{
+	if (likely(!self.exit_rounds) || !thread_is_fresh())
+		return;
+	self.exit_rounds = 0;
+	windows_unwind(0);
+	xpfo_leave();
+}
+
 static void at_exit(void *unused)
 {
 	(void)unused;
@@ -28,11 +37,11 @@ static void at_exit(void *unused)
 	self.guard = NULL;
 	if (self.admitted && self.exit_rounds++ < EXIT_ROUNDS && !pthread_setspecific(exit_key, &self))
 		return;
-	windows_unwind(0);
-	xpfo_leave();
+	self.exit_rounds = 1;
+	thread_leave_if_exiting();
 	free((void *)self.maps);
 	sub_relaxed(&users, self.registered);
-	self = (struct thread){.generation = self.generation, .exit_rounds = EXIT_ROUNDS};
+	self = (struct thread){.generation = self.generation};
 }
 
 int threads_watch_exits(void)
@@ -123,6 +132,7 @@ static int enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 	if (err)
 		return err;
 	thread_refresh();
+	thread_leave_if_exiting();
 	if (unlikely(self.tenant))
 		return fail(EALREADY, "the thread is already inside a tenant");
 	flush_context_switch();

@@ -35,6 +35,10 @@ static inline void thread_refresh(void)
 		thread_start_afresh();
 }
 
+/* A thread that is exiting stays inside for its destructors, but not if one of them wants to enter or destroy a tenant.
+ */
+void thread_leave_if_exiting(void);
+
 MUST_USE int threads_watch_exits(void);
 
 /* In a child. */

@@ -66,9 +66,11 @@ TEST_F(Graves, NoKindOfAddressGoesToTheNextTenant)
 TEST_F(Graves, NorDoesAGivenPageThatWasFreedFirst)
 {
 	char *gift = give(alice, alloc_host(pool, page), page);
+	char *taken_back = give(alice, alloc_host(pool, page), page);
 	must(xpfo_pages_free(alice, gift, page));
+	must(xpfo_host_free(pool, take(alice, taken_back, page), page));
 	must(xpfo_tenant_destroy(alice));
-	expect_out_of_reach({gift});
+	expect_out_of_reach({gift, taken_back});
 }
 
 TEST_F(Graves, OutliveTheirSegmentAndTheirPool)

@@ -119,6 +119,33 @@ TEST_F(Threads, DestructorsOfAThreadThatEndsInsideMayFreeItsBlocks)
 	pthread_key_delete(twice);
 }
 
+TEST_F(Threads, OrDestroyItsTenant)
+{
+	pthread_key_t key;
+	ASSERT_EQ(pthread_key_create(
+			  &key,
+			  [](void *tenant) { EXPECT_EQ(xpfo_tenant_destroy(static_cast<xpfo_tenant *>(tenant)), 0); }),
+	          0);
+	std::thread([&] {
+		must(xpfo_enter(alice));
+		pthread_setspecific(key, alice);
+	}).join();
+	EXPECT_EQ(stats_of(pool).tenants, 1U);
+	pthread_key_delete(key);
+}
+
+TEST_F(Threads, GuardedCallSurvivesInAChildThatResetItsSignals)
+{
+	EXPECT_EQ(faulting_call(), -EFAULT);
+	EXPECT_EQ(status_of_fork([&] {
+			  signal(SIGSEGV, SIG_DFL);
+			  pool = nullptr;
+			  rebuild();
+			  EXPECT_EQ(faulting_call(), -EFAULT);
+		  }),
+	          0);
+}
+
 TEST_F(Threads, ProcessEndsWithItsLastThread)
 {
 	SKIP_UNLESS(!under_sanitizer, "sanitizers have threads of their own");
