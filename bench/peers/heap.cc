@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: MIT
-// Rows for the speed of the heap, of pages and of a tenant's life.
+// Rows for the speed of the heap, of pages and of copies.
 #include "allocators.h"
 #include "random.h"
 #include "tenants.h"
 
 #include <cstring>
 #include <openssl/crypto.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 namespace peers
 {
@@ -101,30 +99,6 @@ template <typename Heap> void page_from()
 	});
 }
 
-void tenant_life()
-{
-	const bench::Pool pool = bench::make_pool();
-	time_turns([&] {
-		bench::Tenant tenant = bench::make_tenant(pool);
-		check(xpfo_enter(tenant.get()), "xpfo_enter");
-		touch(TenantHeap::alloc(64));
-		xpfo_leave();
-		check(xpfo_tenant_destroy(tenant.release()), "xpfo_tenant_destroy");
-	});
-}
-
-void process_life()
-{
-	time_turns([] {
-		const pid_t child = check_sys(fork(), "fork");
-		if (child == 0)
-			_exit(0);
-		int status = 0;
-		check_sys(waitpid(child, &status, 0), "waitpid");
-		expect(status == 0, "the child failed");
-	});
-}
-
 constexpr size_t copy_bytes = 4 * KiB;
 
 void copy_from_tenant()
@@ -203,9 +177,6 @@ void add_heap_rows(Rows &rows)
 	                {{"libxpfo", page_from_pages}, sodium}});
 	rows.push_back(
 		{"heap/page/malloc", "the same, with `xpfo_malloc`", {{"libxpfo", page_from<TenantHeap>}, sodium}});
-	rows.push_back({"heap/life",
-	                "create a tenant, enter, malloc, write, leave, destroy",
-	                {{"libxpfo", tenant_life}, {"fork, exit and wait", process_life, {Goal::faster, 5, 9}}}});
 	rows.push_back({"heap/copy",
 	                "copy 4 KiB out of a closed tenant",
 	                {{"libxpfo", copy_from_tenant},

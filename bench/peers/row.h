@@ -57,6 +57,7 @@ struct Row {
 using Rows = std::vector<Row>;
 
 void add_heap_rows(Rows &rows);
+void add_life_rows(Rows &rows);
 void add_memory_rows(Rows &rows);
 void add_lua_rows(Rows &rows);
 void add_switch_rows(Rows &rows);

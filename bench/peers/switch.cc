@@ -2,10 +2,10 @@
 // Rows for one thread that visits warm tenants in turn.
 #include "common/cpus.h"
 #include "tenants.h"
+#include "threads.h"
 
 #include <csignal>
 #include <linux/futex.h>
-#include <optional>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -26,8 +26,6 @@ struct Visits {
 
 template <typename Set> void visit_in_turn(Visits visits)
 {
-	if (visits.busy && bench::cpus().size() < 2)
-		skip("it needs two CPUs");
 	const size_t bytes = full_or_smoke(visits.bytes, std::min(visits.bytes, 256 * KiB));
 	need_memory(bytes * visits.tenants * 5 / 4);
 	const Set set(std::vector<size_t>(visits.tenants, bytes));
@@ -39,9 +37,7 @@ template <typename Set> void visit_in_turn(Visits visits)
 		}
 	};
 	set.warm_up(round);
-	std::optional<bench::BusyThread> busy;
-	if (visits.busy)
-		busy.emplace();
+	[[maybe_unused]] const auto busy = busy_thread_if(visits.busy);
 	time_turns(round, 10ms, static_cast<double>(set.count()));
 }
 
