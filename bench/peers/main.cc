@@ -62,7 +62,7 @@ class Progress : public benchmark::BenchmarkReporter
 	{
 		for (const Run &run : runs)
 			if (run.run_type == Run::RT_Iteration)
-				fprintf(stderr, "%-32s %5.1f s  %s\n", run.run_name.function_name.c_str(),
+				fprintf(stderr, "%-40s %5.1f s  %s\n", run.run_name.function_name.c_str(),
 				        run.real_accumulated_time, run.error_message.c_str());
 	}
 };
@@ -78,7 +78,7 @@ int run(int argc, char **argv)
 
 	Rows rows;
 	for (const auto add : {add_heap_rows, add_life_rows, add_memory_rows, add_lua_rows, add_switch_rows,
-	                       add_load_rows, add_syscall_rows, add_call_rows})
+	                       add_visit_rows, add_load_rows, add_syscall_rows, add_call_rows})
 		add(rows);
 	std::vector<Result> results;
 	results.reserve(rows.size());

@@ -61,6 +61,7 @@ void add_life_rows(Rows &rows);
 void add_memory_rows(Rows &rows);
 void add_lua_rows(Rows &rows);
 void add_switch_rows(Rows &rows);
+void add_visit_rows(Rows &rows);
 void add_load_rows(Rows &rows);
 void add_syscall_rows(Rows &rows);
 void add_call_rows(Rows &rows);

@@ -23,7 +23,7 @@ void touch_pages(void *memory, size_t bytes)
 		touch(static_cast<char *>(memory) + offset);
 }
 
-void settle(const bench::Pool &pool, const std::function<void()> &op)
+void settle(const bench::Pool &pool, const std::function<void()> &op, Nanoseconds patience)
 {
 	const auto start = Clock::now();
 	auto changed = start;
@@ -39,7 +39,7 @@ void settle(const bench::Pool &pool, const std::function<void()> &op)
 		const bool small = stats.tenant_bytes < stats.tenants * 128 * KiB;
 		const bool complete =
 			stats.hot_tenants == stats.tenants && (small || stats.huge_bytes >= stats.tenant_bytes);
-		if (smoke || now - changed > (complete ? 150ms : 2500ms) || now - start > 15s)
+		if (smoke || now - changed > (complete ? 150ms : patience) || now - start > 15s)
 			return;
 	}
 }

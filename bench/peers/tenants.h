@@ -16,8 +16,11 @@ size_t page_size();
 // Writes a byte of every page.
 void touch_pages(void *memory, size_t bytes);
 
-// Repeats op until the pool has stopped promoting tenants. The library gets no hint.
-void settle(const bench::Pool &pool, const std::function<void()> &op);
+inline constexpr Nanoseconds usual_patience = 2500ms;
+
+// Repeats op until the pool has stopped promoting tenants. The library gets no hint. While some are left to promote,
+// only a pause as long as patience counts as having stopped.
+void settle(const bench::Pool &pool, const std::function<void()> &op, Nanoseconds patience = usual_patience);
 
 // Skips the row unless the machine has this much memory to spare.
 void need_memory(size_t bytes);
@@ -32,7 +35,7 @@ public:
 	size_t count() const { return regions_.size(); }
 	void *memory(size_t index) const { return regions_[index].memory; }
 	size_t bytes(size_t index) const { return regions_[index].bytes; }
-	static void warm_up(const std::function<void()> & /*op*/) {}
+	static void warm_up(const std::function<void()> & /*op*/, Nanoseconds /*patience*/ = {}) {}
 
 protected:
 	// Makes open memory resident, and keeps it.
@@ -53,7 +56,10 @@ public:
 	explicit Tenants(const std::vector<size_t> &sizes, xpfo_pool_opts opts = {});
 	void open(size_t index) const { bench::check(xpfo_enter(handle(index)), "xpfo_enter"); }
 	static void close(size_t /*index*/) { xpfo_leave(); }
-	void warm_up(const std::function<void()> &op) const { settle(pool_, op); }
+	void warm_up(const std::function<void()> &op, Nanoseconds patience = usual_patience) const
+	{
+		settle(pool_, op, patience);
+	}
 	xpfo_tenant *handle(size_t index) const { return tenants_[index].get(); }
 	const bench::Pool &pool() const { return pool_; }
 
