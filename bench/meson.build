@@ -18,3 +18,4 @@ test('xpfo-bench', find_program('python3', required: wanted, disabler: true),
   args: [files('testbed/test_command.py'), xpfo_bench], suite: 'bench', timeout: 180)
 
 subdir('peers')
+subdir('server')

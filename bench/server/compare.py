@@ -1,6 +1,9 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: MIT
-"""Loads the example server with wrk under each --protect mode in turn, and prints the ratios."""
+"""Loads the example server with wrk in each mode in turn, and prints the ratios.
+
+Three modes are those of --protect. The fourth, "open", is the same build as "xpfo" but never closes a tenant.
+"""
 
 import json
 import os
@@ -22,6 +25,7 @@ class Run(NamedTuple):
     rate: float
     p99_us: float
     busy: float  # the share of its CPU that the worker used; well under 1, the run measured wrk instead
+    memory_mib: float
 
 
 def cpu_seconds(pid: str) -> float:
@@ -37,7 +41,7 @@ def load(server: Server, cpu: int, tenants: int, connections: int, seconds: int)
     if totals["errors"] or not totals["requests"]:
         sys.exit(f"requests failed: {totals}")
     took = totals["seconds"]
-    return Run(totals["requests"] / took, totals["p99_us"], (cpu_seconds(pid) - before) / took)
+    return Run(totals["requests"] / took, totals["p99_us"], (cpu_seconds(pid) - before) / took, memory_mib(pid))
 
 
 def warm_up(server: Server, second_of_load: Callable[[], Run], requests: float) -> int:
@@ -52,18 +56,34 @@ def warm_up(server: Server, second_of_load: Callable[[], Run], requests: float) 
         last = huge
 
 
+def accessible_bytes(server: Server) -> int:
+    """How much of the pool's files the worker can read and write, by the kernel's account."""
+    maps = Path("/proc", server.stats("worker")[0]["pid"], "maps").read_text().splitlines()
+    spans = (line.split()[0].split("-") for line in maps if " rw-s " in line and "/memfd:xpfo" in line)
+    return sum(int(end, 16) - int(start, 16) for start, end in spans)
+
+
+def check_left_open(never_closing: Server, closing: Server) -> None:
+    """A preloaded library that missed the closing call would make isolation look free."""
+    heaps = sum(int(tenant["heap_bytes"]) for tenant in never_closing.stats("tenant"))
+    if accessible_bytes(never_closing) - accessible_bytes(closing) < heaps:
+        sys.exit("the server that should never close its tenants has closed some")
+
+
 def describe(mode: str, server: Server, runs: list[Run], warmed: int) -> None:
     worker = server.stats("worker")[0]
     tenants = server.stats("tenant")
     heap = median(int(tenant["heap_bytes"]) for tenant in tenants) / 2**20
     enters = int(worker.get("enters", 0)) / sum(int(tenant["requests"]) for tenant in tenants)
-    rate, p99_us, busy = (median(column) for column in zip(*runs, strict=True))
-    memory = memory_mib(worker["pid"])
-    print(f"{mode:6}{rate:12.0f}{p99_us / 1000:8.2f}{busy:6.0%}{heap:10.2f}{memory:12.0f}{enters:16.2f}{warmed:11}")
+    rate, p99_us, busy, memory = (median(column) for column in zip(*runs, strict=True))
+    huge = int(worker.get("huge_bytes", 0)) / 2**20
+    speed = f"{rate:12.0f}{p99_us / 1000:8.2f}{busy:6.0%}"
+    print(f"{mode:6}{speed}{heap:10.2f}{memory:12.0f}{huge:10.0f}{enters:16.2f}{warmed:11}")
 
 
-def ratio(label: str, ours: list[float], theirs: list[float]) -> None:
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+def ratio(runs: dict[str, list[Run]], label: str, figure: Callable[[Run], float], peer: str) -> None:
+    ratios = [figure(ours) / figure(theirs) for ours, theirs in zip(runs["xpfo"], runs[peer], strict=True)]
+    label += f", xpfo / {peer}"
     print(f"{label:32}{median(ratios):5.2f}  (rounds from {min(ratios):.2f} to {max(ratios):.2f})")
 
 
@@ -77,12 +97,16 @@ def main() -> None:
     cpus = sorted(os.sched_getaffinity(0))
     if len(cpus) < 2 or not shutil.which("wrk"):
         sys.exit("this needs wrk, and two CPUs: one for it and one for the server")
+    preload = args.server.resolve().parents[1] / "bench/server/libnever-close.so"
+    if not preload.exists():
+        sys.exit(f"{preload} is missing: build it beside the server, with a shared libxpfo")
 
     with tempfile.TemporaryDirectory() as scripts, ExitStack() as stack:
         for i in range(args.tenants):
             shutil.copy(args.script, f"{scripts}/t{i}.lua")
         command = ["taskset", "-c", str(cpus[0]), args.server, "--scripts", scripts, "--protect"]
         servers = {mode: stack.enter_context(serve(*command, mode)) for mode in ("none", "plain", "xpfo")}
+        servers["open"] = stack.enter_context(serve("env", f"LD_PRELOAD={preload}", *command, "xpfo"))
         runs: dict[str, list[Run]] = {mode: [] for mode in servers}
         for server in servers.values():
             server.stats("worker")  # answered once every script is loaded
@@ -92,15 +116,20 @@ def main() -> None:
         for _ in range(args.rounds):
             for mode, server in servers.items():
                 runs[mode].append(run(server, seconds=args.seconds))
+        check_left_open(servers["open"], servers["xpfo"])
 
         print(f"{args.tenants} tenants of {args.script.name}, {args.connections} connections; medians of the rounds\n")
-        print("mode    requests/s  p99 ms  busy  heap MiB  memory MiB  enters/request  warm-up s")
+        print("mode    requests/s  p99 ms  busy  heap MiB  memory MiB  huge MiB  enters/request  warm-up s")
         for mode, server in servers.items():
             describe(mode, server, runs[mode], warmed[mode])
     print()
-    ratio("requests a second, xpfo / none", [r.rate for r in runs["xpfo"]], [r.rate for r in runs["none"]])
-    ratio("requests a second, xpfo / plain", [r.rate for r in runs["xpfo"]], [r.rate for r in runs["plain"]])
-    ratio("p99 latency, xpfo / none", [r.p99_us for r in runs["xpfo"]], [r.p99_us for r in runs["none"]])
+    ratio(runs, "requests a second", lambda r: r.rate, "open")
+    ratio(runs, "p99 latency", lambda r: r.p99_us, "open")
+    ratio(runs, "memory", lambda r: r.memory_mib, "open")
+    ratio(runs, "memory", lambda r: r.memory_mib, "none")
+    ratio(runs, "requests a second", lambda r: r.rate, "none")
+    ratio(runs, "requests a second", lambda r: r.rate, "plain")
+    ratio(runs, "p99 latency", lambda r: r.p99_us, "none")
 
 
 if __name__ == "__main__":
