@@ -145,18 +145,17 @@ static bool end_oldest(struct frames *frames, size_t room)
 	struct extent *extent = oldest_extent(frames);
 	bool crowded = bytes_taken(bare) > room;
 
-	if (bare.count > RESERVATIONS_MAX || (bare.count && (!extent || bare.first_deadline <= extent->held_until))) {
-		if (!crowded && bare.count <= RESERVATIONS_MAX && !graves_is_due(bare.first_deadline))
-			return false;
-		directory_unreserve(bare.first_deadline);
-		return true;
-	}
 	/* A pool cannot end another's graves, so it keeps a share of the room whatever they take. */
-	crowded = crowded && 2 * frames->buried_slots * SLOT_SIZE > room / 2;
-	if (!extent || !(crowded || graves_is_due(extent->held_until)))
-		return false;
-	end_extent(extent);
-	return true;
+	bool over_share = crowded && 2 * frames->buried_slots * SLOT_SIZE > room / 2;
+	bool extent_may_end = extent && (over_share || graves_is_due(extent->held_until));
+	bool bare_may_end =
+		bare.count && (crowded || bare.count > RESERVATIONS_MAX || graves_is_due(bare.first_deadline));
+
+	if (extent_may_end && (!bare_may_end || extent->held_until < bare.first_deadline))
+		end_extent(extent);
+	else if (bare_may_end)
+		directory_unreserve(bare.first_deadline);
+	return extent_may_end || bare_may_end;
 }
 
 void graves_end_due(struct frames *frames)
