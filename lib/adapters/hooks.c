@@ -7,7 +7,7 @@
 #include "frame/directory.h"
 #include "heap/heap.h"
 #include "os/process.h"
-#include "tenant/thread.h"
+#include "tenant/self.h"
 
 static bool allocates_in_tenant(void)
 {

@@ -4,7 +4,7 @@
 
 #include "os/io.h"
 #include "os/process.h"
-#include "tenant/pages.h"
+#include "pages/pages.h"
 #include "util/error.h"
 
 /* The kernel pins only what the thread can write. */

@@ -5,8 +5,8 @@
 #include "heap/checked.h"
 #include "heap/slab.h"
 #include "os/tools.h"
-#include "tenant/hold.h"
-#include "tenant/thread.h"
+#include "pages/hold.h"
+#include "tenant/self.h"
 
 static struct heap *heap_from(struct tenant_heap *hooks)
 {
@@ -24,13 +24,6 @@ static size_t live_bytes(struct tenant_heap *hooks)
 
 	pthread_mutex_unlock(&heap->lock);
 	return bytes - min(bytes, heap->red_bytes);
-}
-
-void cache_trim(struct cache *cache)
-{
-	pthread_mutex_lock(&cache->heap->lock);
-	slabs_trim(cache);
-	pthread_mutex_unlock(&cache->heap->lock);
 }
 
 static void trim(struct tenant_heap *hooks)

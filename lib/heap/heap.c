@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* The heap's public calls. Each tries the thread's cache first, and leaves everything else to a slow twin. */
+#include "enter/fault.h"
 #include "heap/checked.h"
 #include "heap/slab.h"
 #include "os/process.h"
 #include "os/thread.h"
 #include "os/tools.h"
-#include "tenant/fault.h"
-#include "tenant/thread.h"
+#include "tenant/self.h"
 
 /* The cache that the fast paths may use, or NULL. */
 static inline struct cache *fast_cache(void)

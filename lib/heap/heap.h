@@ -10,7 +10,7 @@
 #pragma once
 
 #include "heap/classes.h"
-#include "tenant/pages.h"
+#include "pages/pages.h"
 
 struct span {
 	_Atomic(struct cache *) owner; /* NULL while the slab is full; NOT_A_SLAB in a large or unused span */
@@ -94,9 +94,6 @@ MUST_USE int cache_attach(struct xpfo_tenant *tenant, struct cache **out);
 
 /* Returns the size of all the heap's slabs. */
 size_t cache_detach(struct cache *cache);
-
-/* Gives up the empty slabs of the caller's cache. */
-void cache_trim(struct cache *cache);
 
 /* span.c */
 

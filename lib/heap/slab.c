@@ -2,8 +2,8 @@
 /* Small blocks: refilling a cache, and frees across threads. */
 #include "heap/slab.h"
 
+#include "enter/fault.h"
 #include "os/tools.h"
-#include "tenant/fault.h"
 
 /* Slabs grow to this size, or to SLAB_BLOCKS blocks if that is more. */
 #define SLAB_BYTES (32 * KIB)
@@ -224,7 +224,9 @@ static int refill(struct cache *cache, unsigned bin)
 	if (err) {
 		request = (struct page_request){.n = round_up(class_size(bin), PAGE_BYTES) >> page_shift,
 		                                .kind = PAGE_HEAP};
-		cache_trim(cache);
+		pthread_mutex_lock(&heap->lock);
+		slabs_trim(cache);
+		pthread_mutex_unlock(&heap->lock);
 		/* Making room may also have put free blocks in the bin. */
 		if ((err = span_create(heap, request, bin, &slab)))
 			return cache->bins[bin] ? 0 : err;

@@ -38,7 +38,8 @@ void os_fds_pause(void)
 
 void os_fds_resume(void)
 {
-	if (!pauses || --pauses || !has_pause_lock)
+	pauses -= pauses > 0;
+	if (pauses || !has_pause_lock)
 		return;
 	has_pause_lock = false;
 	pthread_mutex_unlock(&pause_lock);

@@ -2,11 +2,12 @@
 /* Batches: tenants with work stand in one line, and take turns. */
 #include <xpfo/batch.h>
 
+#include "enter/gate.h"
 #include "os/bell.h"
 #include "os/thread.h"
+#include "pool/process.h"
 #include "sched/groups.h"
-#include "tenant/gate.h"
-#include "tenant/thread.h"
+#include "tenant/self.h"
 #include "util/sized.h"
 
 /*

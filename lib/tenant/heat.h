@@ -33,7 +33,7 @@ static inline unsigned heat_now(const struct xpfo_tenant *tenant, unsigned epoch
 /* The same, with a marked tenant above all others. */
 static inline unsigned heat_rank(const struct xpfo_tenant *tenant, unsigned epoch)
 {
-	return load_relaxed(&tenant->marked_hot) ? 4 * HEAT_MAX : heat_now(tenant, epoch);
+	return load_relaxed(&tenant->tuning.marked_hot) ? 4 * HEAT_MAX : heat_now(tenant, epoch);
 }
 
 /* Racing threads lose an update now and then, which matters less than a locked instruction would. */
@@ -45,32 +45,6 @@ static inline void heat_touch(struct xpfo_tenant *tenant)
 	if (unlikely(heat == HEAT_WARM || heat == HEAT_HOT))
 		keeper_kick(tenant);
 	else if (unlikely(!load_relaxed(&tenant->watched)) &&
-	         (heat > HEAT_WARM || load_relaxed(&tenant->events.opens) == load_relaxed(&tenant->shed_at)))
+	         (heat > HEAT_WARM || load_relaxed(&tenant->events.opens) == load_relaxed(&tenant->view.shed_at)))
 		keeper_watch(tenant);
 }
-
-/* Only the clock can tell how many of a tenant's pages are mapped, so one open in this many is timed. */
-#define SAMPLE_EVERY 8
-
-/* These two are called with the tenant's lock. */
-static inline bool heat_samples(const struct xpfo_tenant *tenant)
-{
-	return tenant_small_pages(tenant) >= MANY_PAGES && load_relaxed(&tenant->events.opens) % SAMPLE_EVERY == 1;
-}
-
-void heat_pay(struct xpfo_tenant *tenant, uint64_t open_ns);
-
-struct ranked {
-	struct xpfo_tenant *tenant;
-	unsigned heat;
-	unsigned claim;   /* to mappings */
-	size_t mappings;  /* ranges that it would have apart */
-	size_t huge_free; /* pages that demoting it would return */
-	bool apart, stale;
-};
-
-/* The keeper calls these two in turn. The first sorts the tenants, hottest first. */
-void heat_share_mappings(struct xpfo_pool *pool, struct ranked *all, size_t n);
-
-/* Returns true if it stopped early, so that the ranking can be renewed. */
-bool heat_share_huge_pages(struct xpfo_pool *pool, struct ranked *all, size_t n);

@@ -6,7 +6,7 @@
 #include "os/child.h"
 #include "os/thread.h"
 #include "os/tools.h"
-#include "tenant/keeper.h"
+#include "tenant/watch.h"
 
 #define FEATURE_COUNT (XPFO_FEATURE_NUMA + 1)
 
@@ -17,8 +17,9 @@ struct events {
 struct xpfo_pool {
 	struct xpfo_pool_opts opts; /* with the defaults filled in */
 	unsigned generation;
-	atomic_uint refs;              /* the creator's, and one per tenant handle */
-	struct os_placement placement; /* for its threads */
+	atomic_uint refs;                                /* the creator's, and one per tenant handle */
+	void (*free_tenant)(struct xpfo_tenant *tenant); /* at its last reference; it lies layers above */
+	struct os_placement placement;                   /* for its threads */
 	struct frames frames;
 	struct flush flush;
 
@@ -37,9 +38,6 @@ struct xpfo_pool {
 	pthread_mutex_t reclaim_lock; /* taken before any tenant's locks */
 };
 
-/* Comes before the first handle of any kind is made. */
-MUST_USE int process_set_up(void);
-
 /* True for the last reference, whose holder frees the object. */
 static inline bool refs_drop(atomic_uint *refs)
 {
@@ -54,9 +52,6 @@ static inline bool refs_drop(atomic_uint *refs)
 MUST_USE int pool_check(const struct xpfo_pool *pool);
 
 void pool_unref(struct xpfo_pool *pool);
-
-void pool_add(struct xpfo_pool *pool, struct xpfo_tenant *tenant);
-void pool_remove(struct xpfo_pool *pool, struct xpfo_tenant *tenant);
 
 /* Whether the pool uses a feature. The first call probes, so a feature that is off or unneeded is never touched. */
 bool pool_has(struct xpfo_pool *pool, enum xpfo_feature feature);

@@ -22,73 +22,87 @@ struct tenant_heap {
 	} *ops;
 };
 
-struct xpfo_tenant {
-	/* Read with no lock. */
-	_Atomic uint64_t pass; /* who is inside: see gate.c */
-	_Atomic uint64_t heat; /* see heat.h */
-	struct events events;
-	struct xpfo_pool *pool;
-	_Atomic(struct tenant_heap *) heap;
-	_Atomic(struct window *) windows;
-	_Atomic(void *) user;
-	_Atomic uint64_t shed_at; /* the count of opens at which its view is next shed */
-	atomic_uint refs;         /* one until it is destroyed, and one per xpfo_tenant_ref() */
-	unsigned generation;
-	unsigned flags;
-	int node;
+/* enter/ writes this part, and anyone reads it with no lock. */
+struct tenant_entry {
+	_Atomic uint64_t pass;             /* who is inside: see gate.c */
 	int key;                           /* of its seat; changes only while nothing of it is open */
-	atomic_uint knocking;              /* threads that wait for lock, other than to enter or leave */
 	atomic_bool guarded;               /* it has been in a guarded call */
 	_Atomic(const void *) freed_twice; /* a block, if that came to light too late to stop either free */
-	atomic_bool marked_hot;
-	atomic_bool watched; /* by the keeper */
-	atomic_bool no_room; /* it is hot, and a budget keeps something from it */
-	atomic_bool open;    /* its view; changes under lock */
-	atomic_bool dead;    /* changes under lock */
+};
 
-	pthread_mutex_t copying; /* held for a long copy, and by a destroy */
-
-	/* Held while frames are worked on with lock dropped, and by whoever would change their owner meanwhile. */
-	pthread_mutex_t upkeep;
-
-	pthread_mutex_t lock; /* guards the next four groups, and the flags of its pages */
-
-	/* What it owns. Counts are of pages. */
+/* pages/ writes the next three parts, under the tenant's lock. Counts are of pages. */
+struct tenant_memory {
 	struct area *areas;  /* oldest first */
 	struct ranges gifts; /* of the tenant view: its frames outside its areas */
 	size_t max_bytes;
 	size_t pages, peak_pages; /* handed out, gifts included */
+	size_t cached;            /* held but free; the pool is charged for pages + cached */
+	size_t cached_low;        /* the least since the keeper last looked: that many were not needed */
+	size_t grown;             /* newly held since it was last shed */
+	size_t huge;              /* in huge blocks */
+	size_t huge_free;         /* cached in huge blocks */
+	size_t huge_untouched;    /* handed out, but resident only because their block became huge */
+	bool unsurveyed;          /* it has grown since its blocks were last sized up */
+	bool unswept;             /* it has freed pages that the keeper has not dealt with */
+	bool reclaimable;         /* it is on the pool's list, or being reclaimed from */
+	struct list reclaim_link; /* under the pool's lock */
+};
 
-	/* Its cache: see hold.h. */
-	size_t cached;     /* held but free; the pool is charged for pages + cached */
-	size_t cached_low; /* the least since the keeper last looked: that many were not needed */
-	bool unswept;      /* it has freed pages that the keeper has not dealt with */
-	bool reclaimable;  /* it is on the pool's list, or being reclaimed from */
+struct tenant_view {
+	atomic_bool open;
+	bool apart;               /* it has mappings of its own */
+	bool apart_stale;         /* and ranges that do not */
+	unsigned entered;         /* threads that keep it open; unused with keys */
+	unsigned spares;          /* reserved for closing it */
+	unsigned paid_us;         /* what its small pages have added to its switches while it was warm */
+	size_t soft_protected;    /* write-protected with mprotect */
+	_Atomic uint64_t shed_at; /* the count of opens at which it is next shed */
+};
 
-	/* Its views: see view.h and kmap.h. */
-	bool apart;       /* it has mappings of its own */
-	bool apart_stale; /* and ranges that do not */
-	unsigned entered; /* threads that keep it open; unused with keys */
-	unsigned spares;  /* reserved for closing it */
+struct tenant_mapped {
+	_Atomic(struct window *) windows;
 	unsigned open_windows;
-	struct range copied;   /* the pages under a long copy, which count as mapped */
-	size_t soft_protected; /* write-protected with mprotect */
-	size_t grown;          /* newly held since it was last shed */
+	struct range copied; /* the pages under a long copy, which count as mapped */
+};
 
-	/* Its huge pages: see huge.h. */
-	size_t huge;           /* in huge blocks */
-	size_t huge_free;      /* cached in huge blocks */
-	size_t huge_untouched; /* handed out, but resident only because their block became huge */
-	unsigned paid_us;      /* what its small pages have added to its switches while it was warm */
-	unsigned surveyed;     /* the epoch in which its blocks were last sized up */
-	bool unsurveyed;       /* it has grown since then */
-
-	/* The keeper's own: what it saw at its last visit. */
-	bool seen_idle;
+/* keeper/ writes this part. */
+struct tenant_tuning {
+	atomic_bool marked_hot;
+	atomic_bool no_room; /* it is hot, and a budget keeps something from it */
+	bool seen_idle;      /* at the keeper's last visit */
 	unsigned seen_enters;
+	unsigned surveyed; /* the epoch in which its blocks were last sized up */
+};
 
-	bool shut_by_pool;                          /* under the pool's lock, like the links */
-	struct list link, watch_link, reclaim_link; /* in pool->tenants, keeper->watched and pool->reclaimable */
+struct xpfo_tenant {
+	struct tenant_entry entry;
+	_Atomic uint64_t heat; /* see heat.h */
+	struct events events;
+	_Atomic(struct tenant_heap *) heap;
+	_Atomic(void *) user;
+	atomic_uint refs;     /* one until it is destroyed, and one per xpfo_tenant_ref() */
+	atomic_uint knocking; /* threads that wait for lock, other than to enter or leave */
+	atomic_bool watched;  /* by the keeper */
+	atomic_bool dead;     /* changes under lock */
+
+	/* These never change. */
+	struct xpfo_pool *pool;
+	unsigned generation;
+	unsigned flags;
+	int node;
+
+	pthread_mutex_t lock; /* guards the next three parts, and the flags of its pages */
+	struct tenant_view view;
+	struct tenant_memory memory;
+	struct tenant_mapped mapped;
+	struct tenant_tuning tuning;
+
+	/* Held while frames are worked on with lock dropped, and by whoever would change their owner meanwhile. */
+	pthread_mutex_t upkeep;
+	pthread_mutex_t copying; /* held for a long copy, and by a destroy */
+
+	bool shut_by_pool;            /* under the pool's lock, like the links */
+	struct list link, watch_link; /* in pool->tenants and keeper->watched */
 	char name[];
 };
 
@@ -97,7 +111,7 @@ struct xpfo_tenant {
 
 static inline size_t tenant_small_pages(const struct xpfo_tenant *tenant)
 {
-	return tenant->pages + tenant->cached - tenant->huge;
+	return tenant->memory.pages + tenant->memory.cached - tenant->memory.huge;
 }
 
 static inline int fail_inherited(void)
@@ -151,6 +165,3 @@ static inline MUST_USE int tenant_lock(struct xpfo_tenant *tenant)
 /* The same with upkeep too. */
 MUST_USE int tenant_lock_all(struct xpfo_tenant *tenant);
 void tenant_unlock_all(struct xpfo_tenant *tenant);
-
-/* Frees all that a tenant owns, once gate_shut() has succeeded. */
-void tenant_dismantle(struct xpfo_tenant *tenant);

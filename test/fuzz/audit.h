@@ -5,7 +5,7 @@
 #include "check.h"
 
 extern "C" {
-#include "tenant/audit.h"
+#include "pages/audit.h"
 }
 
 inline void audit(xpfo_tenant *tenant)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Gang entry: the seats and the line of lib/tenant/gate.c, with the opening and closing of lib/tenant/view.c.
+ * Gang entry: the seats and the line of lib/enter/gate.c, with the opening and closing of lib/pages/view.c.
  *
  * Threads enter and leave tenants of their choice, again and again, and may time out. An operator retires and shuts
  * one tenant. Time is left open: a slice may end at any look at the clock, and a sleep may or may not end early.

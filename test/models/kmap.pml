@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The counting of windows in lib/tenant/kmap.c.
+ * The counting of windows in lib/enter/kmap.c.
  *
  * Threads map and unmap ranges of their choice, again and again. The ranges overlap, and windows are reused, so one can
  * change its range between a thread's look at it and that thread's compare-and-swap. A range is a bit mask of pages.

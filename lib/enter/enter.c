@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: MIT */
+/* Entering and leaving. */
+#include "enter/enter.h"
+
+#include "enter/gate.h"
+#include "enter/kmap.h"
+#include "enter/thread.h"
+#include "pages/view.h"
+
+/*
+ * The program's destructors may free the tenant's blocks, so a thread that exits inside stays for two rounds of them.
+ * It leaves in the third, as sanitizers end a thread in the fourth and last.
+ */
+#define EXIT_ROUNDS 2
+
+void thread_leave_if_exiting(void)
+{
+	if (likely(!self.exit_rounds) || !thread_is_fresh())
+		return;
+	self.exit_rounds = 0;
+	windows_unwind(0);
+	xpfo_leave();
+}
+
+void thread_at_exit(void *unused)
+{
+	(void)unused;
+	thread_refresh();
+	self.guard = NULL;
+	if (self.admitted && self.exit_rounds++ < EXIT_ROUNDS && thread_call_again_at_exit())
+		return;
+	self.exit_rounds = 1;
+	thread_leave_if_exiting();
+	thread_unregister();
+}
+
+static int enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
+{
+	int err = tenant_check(tenant);
+
+	if (err)
+		return err;
+	thread_refresh();
+	thread_leave_if_exiting();
+	if (unlikely(self.tenant))
+		return fail(EALREADY, "the thread is already inside a tenant");
+	flush_context_switch();
+	if ((err = thread_admit(tenant, timeout_ns)))
+		return err;
+	if (unlikely(err = view_enter(tenant))) {
+		thread_depart();
+		return err;
+	}
+	self.tenant = tenant;
+	add_relaxed(&tenant->events.enters, 1);
+	heat_touch(tenant);
+	return 0;
+}
+
+static void leave(void)
+{
+	thread_refresh();
+
+	struct xpfo_tenant *tenant = self.tenant;
+	int saved = errno;
+
+	flush_context_switch();
+	if (likely(tenant)) {
+		if (self.cache)
+			tenant->heap->ops->detach(tenant->heap);
+		self.tenant = NULL;
+		view_leave(tenant);
+		thread_depart();
+	} else {
+		thread_reset_rights();
+	}
+	errno = saved;
+}
+
+int xpfo_enter(struct xpfo_tenant *tenant)
+{
+	return enter(tenant, XPFO_FOREVER);
+}
+
+int xpfo_enter_timed(struct xpfo_tenant *tenant, unsigned long long timeout_ns)
+{
+	return enter(tenant, timeout_ns);
+}
+
+void xpfo_leave(void)
+{
+	leave();
+}
+
+int xpfo_switch(struct xpfo_tenant *tenant)
+{
+	/* Between leaving a tenant and entering it again, nothing else would keep its handle valid. */
+	struct xpfo_tenant *same = tenant == xpfo_current() ? xpfo_tenant_ref(tenant) : NULL;
+
+	leave();
+
+	int err = tenant ? enter(tenant, XPFO_FOREVER) : 0;
+
+	if (same)
+		xpfo_tenant_unref(same);
+	return err;
+}
+
+struct xpfo_tenant *xpfo_current(void)
+{
+	return thread_tenant();
+}

@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: MIT */
+/* The threads that use the library, and their way through the gate. */
+#include "enter/thread.h"
+
+#include <stdlib.h>
+
+#include "enter/gate.h"
+
+static pthread_key_t exit_key;
+static bool has_exit_key;
+static atomic_size_t users;
+
+int threads_watch_exits(void (*at_exit)(void *unused))
+{
+	os_setup_lock();
+
+	bool watching = has_exit_key = has_exit_key || !pthread_key_create(&exit_key, at_exit);
+
+	os_setup_unlock();
+	return watching ? 0 : fail(EAGAIN, "the process is out of thread-specific keys");
+}
+
+void threads_forget(void)
+{
+	users = 0;
+}
+
+int thread_register(void)
+{
+	thread_refresh();
+	if (likely(self.registered))
+		return 0;
+	if (pthread_setspecific(exit_key, &self))
+		return fail_no_memory();
+	self.registered = true;
+	add_relaxed(&users, 1);
+	return 0;
+}
+
+bool threads_have_user(void)
+{
+	return load_relaxed(&users);
+}
+
+bool thread_call_again_at_exit(void)
+{
+	return !pthread_setspecific(exit_key, &self);
+}
+
+void thread_unregister(void)
+{
+	free((void *)self.maps);
+	sub_relaxed(&users, self.registered);
+	self = (struct thread){.generation = self.generation};
+}
+
+void thread_reset_rights(void)
+{
+	if (self.admitted && self.admitted->entry.key != OS_NO_KEY)
+		os_key_allow(self.admitted->entry.key);
+	else
+		os_keys_deny_all();
+}
+
+int thread_admit(struct xpfo_tenant *tenant, uint64_t timeout_ns)
+{
+	int err = thread_register();
+
+	if (err)
+		return err;
+	if (unlikely(self.admitted)) {
+		if (self.admitted == tenant)
+			return 0;
+		return fail(EDEADLK, "the thread is inside another tenant, or holds a kmap of one");
+	}
+	if ((err = gate_enter(tenant, timeout_ns)))
+		return err;
+	self.admitted = tenant;
+	if (tenant->entry.key != OS_NO_KEY)
+		os_key_allow(tenant->entry.key);
+	return 0;
+}
+
+void thread_depart(void)
+{
+	struct xpfo_tenant *tenant = self.admitted;
+
+	if (self.tenant || self.map_count)
+		return;
+	/* The rights go first: the key may be another tenant's as soon as the gate is left. */
+	if (tenant->entry.key != OS_NO_KEY)
+		os_key_deny(tenant->entry.key);
+	self.admitted = NULL;
+	gate_leave(tenant);
+}

@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: MIT */
+/* A tenant's extents, and the state of each page that it has. The caller holds the tenant's lock. */
+#pragma once
+
+#include "tenant/tenant.h"
+#include "util/flags.h"
+
+/*
+ * A page of an area is in one of these states. The other flags add to them.
+ *
+ *   state       flags             in area->runs   counted in
+ *   free        none              no
+ *   cached      HELD              no              tenant->memory.cached
+ *   returning   HELD              yes             tenant->memory.cached; the keeper is punching it
+ *   pinned      HELD, IO          yes             tenant->memory.cached; freed, but no punch could cut it off
+ *   handed out  HELD, HEAP | RAW  yes             tenant->memory.pages
+ *   taken       AWAY              yes             area->away; its owner is in the extent's loose table
+ */
+enum page_flags {
+	PAGE_HELD = 1 << 0,       /* charged to the pool and revoked; any other page of an area is a hole */
+	PAGE_HEAP = 1 << 1,       /* handed to the heap */
+	PAGE_RAW = 1 << 2,        /* handed out by xpfo_pages_alloc() or xpfo_give() */
+	PAGE_PROTECTED = 1 << 3,  /* by userfaultfd if it is registered, else by mprotect */
+	PAGE_REGISTERED = 1 << 4, /* with userfaultfd */
+	PAGE_IO = 1 << 5,         /* the kernel may have it pinned */
+	PAGE_AWAY = 1 << 6,       /* taken by the host: a gap in the view */
+	PAGE_HUGE = 1 << 7,       /* with all the others of its block */
+
+	PAGE_REUSED = 1 << 8, /* handed out from the cache unpunched, so I/O from an earlier use may still pin it */
+
+	PAGE_OWNED = PAGE_HEAP | PAGE_RAW,
+};
+
+#define BLOCK_PAGES (OS_HUGE_SIZE >> page_shift)
+
+struct area {
+	struct area *next;
+	struct extent *extent;
+	char *base;       /* in the tenant view */
+	uint16_t *flags;  /* room of them; they move when the area grows */
+	struct runs runs; /* what cannot be handed out */
+	uint32_t room;
+	uint32_t reach; /* how many pages open with the tenant; it has none beyond */
+	uint32_t away;
+};
+
+/* Pages of one area, or of one gift. */
+struct piece {
+	struct frame_run run;
+	uint16_t *flags;
+	struct area *area; /* NULL in a gift */
+};
+
+static inline struct piece area_piece(struct area *area, size_t first, size_t n)
+{
+	return (struct piece){{area->extent, first, n}, area->flags + first, area};
+}
+
+static inline struct piece gift_piece(struct frame_run run)
+{
+	return (struct piece){run, load_relaxed(&run.extent->loose)->flags + run.first, NULL};
+}
+
+static inline struct piece piece_part(struct piece piece, size_t skip, size_t n)
+{
+	return (struct piece){run_part(piece.run, skip, n), piece.flags + skip, piece.area};
+}
+
+/* Cuts from the front of *rest the pages that agree in the flags of mask; false once nothing is left. */
+static inline bool piece_next(struct piece *rest, uint16_t mask, struct piece *part)
+{
+	if (!rest->run.n)
+		return false;
+	*part = piece_part(*rest, 0, flags_run(rest->flags, rest->run.n, mask));
+	*rest = piece_part(*rest, part->run.n, rest->run.n - part->run.n);
+	return true;
+}
+
+static inline size_t piece_count(struct piece piece, uint16_t mask)
+{
+	return flags_count(piece.flags, piece.run.n, mask);
+}
+
+static inline void piece_change(struct piece piece, uint16_t clear, uint16_t set)
+{
+	flags_change(piece.flags, piece.run.n, clear, set);
+}
+
+/* The area whose reach holds addr, or NULL. */
+struct area *area_of(const struct xpfo_tenant *tenant, const void *addr);
+
+/* One of tenant->memory.gifts. */
+struct piece piece_of_gift(struct range gift);
+
+/* Finds the pages under len > 0 bytes at addr; false unless each has one of the flags in kinds. */
+bool piece_find(const struct xpfo_tenant *tenant, const void *addr, size_t len, uint16_t kinds, struct piece *out);
+
+/* -EINVAL unless the range is one or more whole pages. */
+MUST_USE int check_pages(const void *addr, size_t len);
+
+/* piece_find() for the calls that take what xpfo_pages_alloc() or xpfo_give() returned. */
+MUST_USE int piece_find_raw(const struct xpfo_tenant *tenant, const void *addr, size_t len, struct piece *out);

@@ -1,0 +1,259 @@
+/* SPDX-License-Identifier: MIT */
+/* The host's pages, and moving frames between the host and tenants. Each step that can fail undoes those before it. */
+#include "pages/handoff.h"
+
+#include <stdlib.h>
+
+#include "frame/loose.h"
+#include "os/tools.h"
+#include "pages/hold.h"
+#include "pages/pages.h"
+#include "pages/reclaim.h"
+#include "pages/view.h"
+#include "pages/windows.h"
+
+static struct range range_of(struct piece piece)
+{
+	return (struct range){run_view(piece.run), run_len(piece.run)};
+}
+
+int xpfo_host_alloc(struct xpfo_pool *pool, size_t len, void **out)
+{
+	struct frame_run run;
+	size_t n = len >> page_shift;
+	int err = out ? pool_check(pool) : fail_null();
+
+	if (err || (err = check_pages(NULL, len)))
+		return err;
+	if (n > RUNS_MAX / 4)
+		return fail_too_large();
+	while (!frames_charge(&pool->frames, n))
+		if (!hold_reclaim(pool, n))
+			return fail_cap(&pool->past, true);
+	if ((err = loose_alloc(&pool->frames, n, &run))) {
+		frames_uncharge(&pool->frames, n);
+		return err;
+	}
+	*out = run_host(run);
+	tools_defined(*out, len);
+	return 0;
+}
+
+int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len)
+{
+	struct frame_run run;
+	int err = pool_check(pool);
+
+	if (err || (err = check_pages(host, len)) ||
+	    (err = loose_claim(&pool->frames, host, len >> page_shift, OWNER_NOBODY, &run)))
+		return err;
+	if (!rests_open(run.extent) && (err = flush_revoke_now(&pool->flush, host, len))) {
+		loose_assign(run, OWNER_HOST);
+		return err;
+	}
+	/* A gift that was taken back has been at an address in a tenant's view. */
+	bool was_given = piece_count(gift_piece(run), PAGE_AWAY);
+
+	piece_change(gift_piece(run), ALL_FLAGS, 0);
+	loose_free(run, was_given && run.extent->for_host ? FROM_TENANT : FROM_HOST);
+	return 0;
+}
+
+/* Copies frames that are open in the host view out, punches them, and copies them back. */
+static int move_to_fresh_pages(struct frame_run all)
+{
+	size_t size = min(run_len(all), OS_HUGE_SIZE);
+	char *saved = malloc(size);
+	bool cut = true;
+
+	if (!saved)
+		return fail_no_memory();
+	/* Block by block, as a punch frees a whole huge page even while it is in use. */
+	for (size_t done = 0, step; cut && done < all.n; done += step) {
+		step = min(BLOCK_PAGES - (all.first + done) % BLOCK_PAGES, all.n - done);
+
+		struct frame_run run = run_part(all, done, step);
+
+		memcpy(saved, run_host(run), run_len(run));
+		cut = run_cut_off(run);
+		memcpy(run_host(run), saved, run_len(run));
+	}
+	explicit_bzero(saved, size);
+	free(saved);
+	return cut ? 0 : fail(EBUSY, "I/O in flight pins the huge page that the range is part of");
+}
+
+/* mlock() skips pages that are part of a huge page, without a word, and nothing tells whether these are. */
+static int lock_gift(struct frame_run run)
+{
+	int err = move_to_fresh_pages(run);
+
+	return err ? err : os_lock(run_host(run), run_len(run));
+}
+
+/* Opens claimed frames to the tenant and revokes them from the host. */
+static int receive(struct xpfo_tenant *tenant, struct piece piece)
+{
+	bool locked = tenant->flags & XPFO_TENANT_LOCK;
+	int err = piece.area ? 0 : ranges_reserve(&tenant->memory.gifts);
+
+	if (err || (locked && (err = lock_gift(piece.run))))
+		return err;
+	/* Revoking comes last, as a queued revocation cannot be taken back. */
+	if (!(err = view_add(tenant, piece)) && (err = flush_revoke(&tenant->pool->flush, piece.run)))
+		view_undo_add(tenant, piece);
+	if (err && locked)
+		os_unlock(run_host(piece.run), run_len(piece.run));
+	return err;
+}
+
+static int give_claimed(struct xpfo_tenant *tenant, struct frame_run run)
+{
+	if (!pages_fit(tenant, run.n))
+		return OVER_TENANT_CAP;
+
+	/* Frames that come back to the tenant they were taken from fill their old gap. */
+	struct area *home = area_of(tenant, run_view(run));
+	struct piece piece = home ? area_piece(home, run.first, run.n) : gift_piece(run);
+
+	piece_change(piece, ALL_FLAGS, PAGE_HELD | PAGE_RAW);
+
+	int err = receive(tenant, piece);
+
+	if (err) {
+		piece_change(piece, ALL_FLAGS, home ? PAGE_AWAY : 0);
+		return err;
+	}
+	if (home) {
+		loose_assign(run, OWNER_HOME);
+		home->away -= run.n;
+	} else {
+		ranges_add(&tenant->memory.gifts, range_of(piece));
+	}
+	tools_defined(run_view(run), run_len(run));
+	tenant->view.apart_stale = tenant->view.apart;
+	pages_count(tenant, (ptrdiff_t)run.n);
+	return 0;
+}
+
+static int give(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
+{
+	struct frame_run run;
+	int err = tenant_lock(tenant);
+
+	if (err)
+		return err;
+	if (!(err = loose_claim(&tenant->pool->frames, host, len >> page_shift, tenant, &run))) {
+		if ((err = give_claimed(tenant, run)))
+			loose_assign(run, OWNER_HOST);
+		else
+			*out = run_view(run);
+	}
+	tenant_unlock(tenant);
+	return err;
+}
+
+int xpfo_give(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
+{
+	void *addr = NULL;
+	int err = out ? check_pages(host, len) : fail_null();
+
+	if (!err)
+		err = give(tenant, host, len, &addr);
+	if (err == OVER_TENANT_CAP && !(err = xpfo_tenant_trim(tenant)))
+		err = give(tenant, host, len, &addr);
+	if (!err)
+		*out = addr;
+	return err == OVER_TENANT_CAP ? fail_cap(&tenant->events, false) : err;
+}
+
+/*
+ * I/O on a page that the tenant freed must not follow the frame to another owner. Only a punch cuts it off, so a take
+ * copies a reused page. The host view of the piece is open.
+ */
+static int cut_off_earlier_io(struct piece piece)
+{
+	struct piece part;
+	int err = 0;
+
+	while (!err && piece_next(&piece, PAGE_REUSED, &part))
+		err = *part.flags & PAGE_REUSED ? move_to_fresh_pages(part.run) : 0;
+	return err;
+}
+
+static int take_locked(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
+{
+	struct flush *flush = &tenant->pool->flush;
+	struct piece piece;
+	int err = piece_find_raw(tenant, addr, len, &piece);
+
+	if (err || (err = windows_check_clear(tenant, piece.run)))
+		return err;
+	if (piece_count(piece, PAGE_IO))
+		return fail(EBUSY, "a page of the range was registered for I/O, and can only be freed");
+	err = piece.area ? loose_prepare(piece.run.extent) : ranges_reserve(&tenant->memory.gifts);
+	if (err || (err = view_remove(tenant, piece)))
+		return err;
+	if (!(err = flush_show(flush, run_host(piece.run), len, OS_NO_KEY))) {
+		huge_split(tenant, piece);
+		err = cut_off_earlier_io(piece);
+	}
+	if (err) {
+		flush_hide(flush, run_host(piece.run), len, OS_NO_KEY);
+		view_undo_remove(tenant, piece);
+		return err;
+	}
+	piece_disown(tenant, piece);
+	piece_change(piece, 0, PAGE_AWAY);
+	if (piece.area)
+		piece.area->away += piece.run.n;
+	else
+		ranges_remove(&tenant->memory.gifts, range_of(piece));
+	pages_count(tenant, -(ptrdiff_t)piece.run.n);
+	*out = run_host(piece.run);
+	tools_defined(*out, len);
+	loose_assign(piece.run, OWNER_HOST);
+	return 0;
+}
+
+int xpfo_take(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
+{
+	void *host = NULL;
+	/* With upkeep, so that no collapse is under way on a frame that changes owner. */
+	int err = out ? tenant_lock_all(tenant) : fail_null();
+
+	if (err)
+		return err;
+	err = take_locked(tenant, addr, len, &host);
+	tenant_unlock_all(tenant);
+	if (!err)
+		*out = host;
+	return err;
+}
+
+/* The tenant view of the gift is closed. */
+static void drop_gift(struct xpfo_tenant *tenant, struct piece piece, enum loose_source source)
+{
+	piece_disown(tenant, piece);
+	flush_settle(&tenant->pool->flush, run_host(piece.run), run_len(piece.run));
+	pages_count(tenant, -(ptrdiff_t)piece.run.n);
+	loose_free(piece.run, source);
+}
+
+int gift_free(struct xpfo_tenant *tenant, struct piece piece)
+{
+	int err = ranges_reserve(&tenant->memory.gifts);
+
+	if (err || (err = view_remove(tenant, piece)))
+		return err;
+	ranges_remove(&tenant->memory.gifts, range_of(piece));
+	drop_gift(tenant, piece, FROM_TENANT);
+	return 0;
+}
+
+void gifts_free_all(struct xpfo_tenant *tenant)
+{
+	for (size_t i = 0; i < tenant->memory.gifts.count; i++)
+		drop_gift(tenant, piece_of_gift(tenant->memory.gifts.at[i]), FROM_DESTROYED_TENANT);
+	ranges_destroy(&tenant->memory.gifts);
+}

@@ -1,0 +1,231 @@
+/* SPDX-License-Identifier: MIT */
+/* Handing pages to a tenant and taking them back. */
+#include "pages/pages.h"
+
+#include "os/tools.h"
+#include "pages/hold.h"
+#include "pages/reclaim.h"
+#include "tenant/self.h"
+
+/* From here on, punching and faulting in what is used beats clearing all of it. */
+#define PUNCH_TO_ZERO_PAGES 64
+
+#define ALIGNMENT_MAX (1024 * MIB)
+
+int fail_cap(struct events *events, bool of_pool)
+{
+	add_relaxed(&events->cap_hits, 1);
+	return fail(ENOMEM, of_pool ? "the pool's cap (xpfo_pool_opts.max_bytes) is reached"
+	                            : "the tenant's cap (max_bytes) is reached");
+}
+
+bool pages_fit(const struct xpfo_tenant *tenant, size_t n)
+{
+	size_t cap = tenant->memory.max_bytes >> page_shift;
+
+	return n <= cap && tenant->memory.pages <= cap - n;
+}
+
+void pages_count(struct xpfo_tenant *tenant, ptrdiff_t change)
+{
+	tenant->memory.pages += change;
+	tenant->memory.peak_pages = max(tenant->memory.peak_pages, tenant->memory.pages);
+	if (unlikely(tenant->memory.huge_untouched > tenant->memory.pages))
+		huge_add_padding(tenant, &tenant->memory.huge_untouched,
+		                 (ptrdiff_t)(tenant->memory.pages - tenant->memory.huge_untouched));
+}
+
+static int zero_bytes(struct xpfo_tenant *tenant, const struct os_file *file, char *addr, size_t len)
+{
+	if (self.tenant != tenant)
+		return os_file_write_zeros(file, offset_from(file->view, addr), len);
+	memset(addr, 0, len);
+	return 0;
+}
+
+int pages_zero(struct xpfo_tenant *tenant, struct piece piece, uint16_t mark)
+{
+	struct piece part;
+	int err = 0;
+
+	while (!err && piece_next(&piece, PAGE_HELD | PAGE_HUGE, &part)) {
+		/* A page that is not held should be a hole, but the tenant can stray into it. */
+		if (*part.flags & PAGE_HELD &&
+		    (part.run.n < PUNCH_TO_ZERO_PAGES || *part.flags & PAGE_HUGE || tenant->flags & XPFO_TENANT_LOCK)) {
+			err = zero_bytes(tenant, run_file(part.run), run_view(part.run), run_len(part.run));
+			piece_change(part, 0, mark);
+		} else if (!run_cut_off(part.run)) {
+			piece_change(part, 0, mark);
+		}
+	}
+	return err;
+}
+
+/* Hands out free pages within the area's reach. */
+static int hand_out(struct xpfo_tenant *tenant, struct piece piece, struct page_request request, bool trimmed)
+{
+	size_t fresh = piece.run.n - piece_count(piece, PAGE_HELD);
+
+	/* Cached pages that do not suit must not take a tenant's memory past its cap. */
+	if (fresh && !trimmed && !pages_fit(tenant, tenant->memory.cached - tenant->memory.huge_free + fresh))
+		return OVER_TENANT_CAP;
+
+	tools_unpoison(run_view(piece.run), run_len(piece.run));
+	tools_defined(run_view(piece.run), run_len(piece.run));
+
+	int err = request.zeroed ? pages_zero(tenant, piece, request.kind == PAGE_RAW ? PAGE_REUSED : 0) : 0;
+
+	if (err || (fresh && (err = hold_pages(tenant, piece))))
+		return err;
+	runs_take(&piece.area->runs, piece.run.first, piece.run.n);
+	piece_change(piece, 0, request.kind);
+	hold_count_cached(tenant, piece, -1);
+	pages_count(tenant, (ptrdiff_t)piece.run.n);
+	return 0;
+}
+
+/* The lowest place for the request in an area, which may lie past its end. */
+static size_t place_in(const struct area *area, struct page_request request, size_t slack)
+{
+	size_t first = runs_find(&area->runs, request.n + slack);
+
+	if (!slack)
+		return first;
+
+	uintptr_t base = (uintptr_t)area->base;
+
+	return (round_up(base + (first << page_shift), request.alignment) - base) >> page_shift;
+}
+
+static int get_locked(struct xpfo_tenant *tenant, struct page_request request, bool trimmed, struct page_grant *out)
+{
+	size_t slack = request.alignment > PAGE_BYTES ? (request.alignment >> page_shift) - 1 : 0, first = 0;
+	struct area *area = tenant->memory.areas;
+	int err;
+
+	if (!pages_fit(tenant, request.n))
+		return OVER_TENANT_CAP;
+	if (request.n > tenant->memory.cached && request.n - tenant->memory.cached > frames_room(&tenant->pool->frames))
+		return OVER_POOL_CAP;
+	if (request.alignment > ALIGNMENT_MAX)
+		return fail(ENOMEM, "alignment is limited to 1 GiB");
+	if (request.n + slack > RUNS_MAX / 4)
+		return fail_too_large();
+	for (; area; area = area->next) {
+		if (unlikely(area->away))
+			area_collect_returns(tenant, area);
+		first = place_in(area, request, slack);
+		if (first + request.n <= extent_pages(area->extent))
+			break;
+	}
+	if (!area) {
+		if ((err = area_add(tenant, request.n + slack, &area)))
+			return err;
+		first = place_in(area, request, slack);
+	}
+	if ((err = area_extend(tenant, area, first + request.n)) ||
+	    (err = hand_out(tenant, area_piece(area, first, request.n), request, trimmed)))
+		return err;
+	*out = (struct page_grant){area->base + (first << page_shift),
+	                           {area->base, extent_pages(area->extent) << page_shift}};
+	return 0;
+}
+
+int pages_get(struct xpfo_tenant *tenant, struct page_request request, struct page_grant *out)
+{
+	bool trimmed = false, may_reclaim = true;
+
+	/* Room is made first from the tenant's own free pages, then from everybody's. */
+	for (;;) {
+		int err = tenant_lock(tenant);
+
+		if (err)
+			return err;
+		err = get_locked(tenant, request, trimmed, out);
+		tenant_unlock(tenant);
+		if (likely(err <= 0))
+			return err;
+		if (request.optional)
+			return -ENOMEM;
+		if (trimmed && (err != OVER_POOL_CAP || !may_reclaim))
+			return fail_cap(&tenant->events, err == OVER_POOL_CAP);
+		if (trimmed)
+			may_reclaim = hold_reclaim(tenant->pool, request.n);
+		else if ((err = xpfo_tenant_trim(tenant)))
+			return err;
+		trimmed = true;
+	}
+}
+
+bool pages_get_at(struct xpfo_tenant *tenant, char *addr, size_t n)
+{
+	if (tenant_lock(tenant))
+		return false;
+
+	struct area *area = area_of(tenant, addr - 1);
+	size_t first = offset_from(area->base, addr) >> page_shift;
+	bool got = pages_fit(tenant, n) && first + n <= extent_pages(area->extent) &&
+	           runs_all_free(&area->runs, first, n) && !area_extend(tenant, area, first + n) &&
+	           !hand_out(tenant, area_piece(area, first, n), (struct page_request){.kind = PAGE_HEAP}, false);
+
+	tenant_unlock(tenant);
+	return got;
+}
+
+void pages_put_piece(struct xpfo_tenant *tenant, struct piece piece)
+{
+	piece_change(piece, PAGE_OWNED | PAGE_REUSED, 0);
+	hold_count_cached(tenant, piece, 1);
+	/* Freed pages of a huge block count as padding in their own right. */
+	if (tenant->memory.huge_untouched)
+		huge_add_padding(tenant, &tenant->memory.huge_untouched,
+		                 -(ptrdiff_t)min(tenant->memory.huge_untouched, piece_count(piece, PAGE_HUGE)));
+	pages_count(tenant, -(ptrdiff_t)piece.run.n);
+	hold_freed(tenant, piece);
+}
+
+void pages_put(struct xpfo_tenant *tenant, char *addr, size_t n)
+{
+	if (tenant_lock(tenant))
+		return;
+
+	struct area *area = area_of(tenant, addr);
+
+	pages_put_piece(tenant, area_piece(area, offset_from(area->base, addr) >> page_shift, n));
+	tenant_unlock(tenant);
+}
+
+int pages_wipe(struct xpfo_tenant *tenant, void *addr, size_t len)
+{
+	struct piece piece;
+
+	if (!len)
+		return 0;
+	if (self.tenant == tenant && len < PUNCH_TO_ZERO_PAGES * PAGE_BYTES) {
+		explicit_bzero(addr, len);
+		return 0;
+	}
+
+	int err = tenant_lock(tenant);
+
+	if (err)
+		return err;
+	if (piece_find(tenant, addr, len, PAGE_HEAP, &piece))
+		err = len == run_len(piece.run) ? pages_zero(tenant, piece, 0)
+		                                : zero_bytes(tenant, run_file(piece.run), addr, len);
+	tenant_unlock(tenant);
+	return err;
+}
+
+uint16_t pages_flags_at(struct xpfo_tenant *tenant, const void *addr)
+{
+	struct piece piece;
+
+	if (tenant_lock(tenant))
+		return 0;
+
+	uint16_t flags = piece_find(tenant, addr, 1, ALL_FLAGS, &piece) ? *piece.flags : 0;
+
+	tenant_unlock(tenant);
+	return flags;
+}

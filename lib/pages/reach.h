@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/* Growing and shrinking a tenant's areas. The caller holds the tenant's lock. */
+#pragma once
+
+#include "pages/area.h"
+
+/* Adds an area with room for pages. out may be NULL. */
+MUST_USE int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out);
+
+/* Makes the area reach at least to page end. */
+MUST_USE int area_extend(struct xpfo_tenant *tenant, struct area *area, size_t end);
+
+/* Pulls the reach in after pages at the top were returned. The caller holds upkeep too. */
+void area_shrink(struct xpfo_tenant *tenant, struct area *area);
+
+/* Makes taken frames that have since been freed usable again. */
+void area_collect_returns(struct xpfo_tenant *tenant, struct area *area);
+
+/* The tenant is closed for good. */
+void areas_free_all(struct xpfo_tenant *tenant);
+
+/* Undoes what the tenant did to the mappings of pages that are leaving it. Its view of them is closed. */
+void piece_disown(struct xpfo_tenant *tenant, struct piece piece);

@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: MIT */
+/* Opening and closing the tenant view. */
+#pragma once
+
+#include "pages/area.h"
+#include "tenant/heat.h"
+
+/* Only the clock can tell how many of a tenant's pages are mapped, so one open in this many is timed. */
+#define SAMPLE_EVERY 8
+
+/* These two are called with the tenant's lock. */
+static inline bool heat_samples(const struct xpfo_tenant *tenant)
+{
+	return tenant_small_pages(tenant) >= MANY_PAGES && load_relaxed(&tenant->events.opens) % SAMPLE_EVERY == 1;
+}
+
+void heat_pay(struct xpfo_tenant *tenant, uint64_t open_ns);
+
+/* These two are for view_enter() and view_leave(), and are called with the tenant's lock. */
+MUST_USE int view_open(struct xpfo_tenant *tenant);
+void view_close(struct xpfo_tenant *tenant);
+
+/*
+ * A thread that switches in a loop holds the lock nearly all the time, and a mutex is not fair. Without this wait the
+ * keeper would never get to give a large tenant its huge pages.
+ */
+void view_let_others_lock(const struct xpfo_tenant *tenant);
+
+/*
+ * The usual tenant is one range, and is switched right here. Kernel entry wipes the CPU's return predictions, so each
+ * function between the caller and the system call would cost a misprediction: a tenth of the switch in all.
+ */
+static inline bool view_is_one_range(const struct xpfo_tenant *tenant)
+{
+	const struct area *area = tenant->memory.areas;
+
+	return !area->next && area->reach &&
+	       !(area->away | tenant->memory.gifts.count | tenant->view.soft_protected | tenant->view.spares);
+}
+
+static inline int view_protect_range(const struct xpfo_tenant *tenant, enum os_access access)
+{
+	return os_protect(tenant->memory.areas->base, (size_t)tenant->memory.areas->reach << page_shift, access,
+	                  tenant->entry.key);
+}
+
+/* The calling thread has passed the gate. */
+static inline MUST_USE int view_enter(struct xpfo_tenant *tenant)
+{
+	bool keyed = tenant->entry.key != OS_NO_KEY;
+	int err = 0;
+
+	if (keyed && likely(load_acquire(&tenant->view.open)))
+		return 0;
+	if (unlikely(load_relaxed(&tenant->knocking)))
+		view_let_others_lock(tenant);
+	pthread_mutex_lock(&tenant->lock);
+	if (!load_relaxed(&tenant->view.open)) {
+		if (unlikely(!view_is_one_range(tenant) || heat_samples(tenant)))
+			err = view_open(tenant);
+		else if (unlikely(err = view_protect_range(tenant, OS_OPEN)))
+			view_close(tenant);
+		store_relaxed(&tenant->events.opens, load_relaxed(&tenant->events.opens) + !err);
+		/* Pairs with the acquire above: a thread that skips the lock must find the mappings changed. */
+		store_release(&tenant->view.open, !err);
+	}
+	tenant->view.entered += !err && !keyed;
+	tenant_unlock(tenant);
+	return err;
+}
+
+static inline void view_leave(struct xpfo_tenant *tenant)
+{
+	/* No thread outside has rights to the key, so the view is as good as closed. */
+	if (tenant->entry.key != OS_NO_KEY)
+		return;
+	pthread_mutex_lock(&tenant->lock);
+	if (!--tenant->view.entered) {
+		store_relaxed(&tenant->view.open, false);
+		if (unlikely(!view_is_one_range(tenant) || view_protect_range(tenant, OS_CLOSED)))
+			view_close(tenant);
+	}
+	tenant_unlock(tenant);
+}
+
+/* The tenant is empty, and is losing its key. */
+void view_evict(struct xpfo_tenant *tenant);
+
+/* The rest are called with the lock held. Those that change rights do nothing while the view is closed. */
+
+/* Opens closed pages as their flags say. */
+MUST_USE int view_add(struct xpfo_tenant *tenant, struct piece piece);
+
+/* Closes open pages. */
+MUST_USE int view_remove(struct xpfo_tenant *tenant, struct piece piece);
+
+/* Sets the rights of open pages, whose flags do not yet say so. */
+MUST_USE int view_change(struct xpfo_tenant *tenant, struct piece piece, enum os_access access);
+
+/* Undo a view_add() and a view_remove(). */
+void view_undo_add(struct xpfo_tenant *tenant, struct piece piece);
+void view_undo_remove(struct xpfo_tenant *tenant, struct piece piece);
+
+/* Gives the view mappings of its own, so that a switch neither splits nor merges any, or takes them away. */
+void view_set_apart(struct xpfo_tenant *tenant, bool apart);
+
+/*
+ * A switch costs time for each small page that is mapped, used or not. This unmaps them, losing no data, so that only
+ * those in use come back. Each of those costs a fault, so it is done when the tenant has grown and gone idle, and
+ * otherwise ever more rarely.
+ */
+void view_shed(struct xpfo_tenant *tenant, bool idle);

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* What the library knows of the calling thread. */
+#pragma once
+
+#include "tenant/tenant.h"
+
+struct thread {
+	struct cache *fast;           /* the cache again, if the heap's fast paths may use it */
+	unsigned generation;          /* of the process that the rest is about */
+	struct cache *cache;          /* in the current tenant's heap, from the first use until leave */
+	struct xpfo_tenant *tenant;   /* the current one */
+	struct xpfo_tenant *admitted; /* whose gate counts this thread, for being inside or holding a kmap */
+	struct window **maps;         /* an entry per kmap, oldest first */
+	unsigned map_count, map_room;
+	struct guard *guard;  /* of the innermost guarded call */
+	unsigned host_scope;  /* how deep in scopes in which allocator hooks use host memory */
+	unsigned exit_rounds; /* of thread-specific destructors that it has stayed inside for */
+	bool registered;      /* its exit is watched, and it counts as a user */
+};
+
+extern THREAD_LOCAL struct thread self;
+
+/* The thread that made a child process has its parent's record there, until it calls thread_refresh(). */
+static inline bool thread_is_fresh(void)
+{
+	return likely(self.generation == os_generation());
+}
+
+void thread_start_afresh(void);
+
+/* Comes first in each call that uses the record and is not async-signal-safe. */
+static inline void thread_refresh(void)
+{
+	if (!thread_is_fresh())
+		thread_start_afresh();
+}
+
+/* The current tenant. Async-signal-safe. */
+static inline struct xpfo_tenant *thread_tenant(void)
+{
+	return thread_is_fresh() ? self.tenant : NULL;
+}
