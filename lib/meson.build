@@ -87,6 +87,7 @@ xpfo_sources = files(
 
   'util/error.c',
   'util/line.c',
+  'util/memory.c',
   'util/ranges.c',
   'util/runs.c',
   'util/sized.c',

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* Receiving and sending for closed tenants, through a host buffer that is wiped after each use. */
-#include <stdlib.h>
 #include <string.h>
 #include <xpfo/io.h>
 
 #include "os/io.h"
 #include "util/error.h"
+#include "util/memory.h"
 
 /* Far above the largest datagram that a socket carries with default settings. */
 #define BOUNCE_MAX (16 * MIB)
@@ -21,7 +21,7 @@ int xpfo_recv(struct xpfo_tenant *tenant, int socket, void *addr, size_t len, si
 		return fail(EINVAL, "len is 0, which would look like the end of the stream");
 
 	size_t room = min(len, BOUNCE_MAX), got = 0;
-	char *bounce = malloc(room);
+	char *bounce = own_malloc(room);
 
 	if (!bounce)
 		return fail_no_memory();
@@ -35,13 +35,13 @@ int xpfo_recv(struct xpfo_tenant *tenant, int socket, void *addr, size_t len, si
 	if (!err)
 		*received = got;
 	explicit_bzero(bounce, got);
-	free(bounce);
+	own_free(bounce);
 	return err;
 }
 
 static int send_piece(struct xpfo_tenant *tenant, int socket, const void *addr, size_t len, size_t *sent)
 {
-	char *bounce = malloc(max(len, 1));
+	char *bounce = own_malloc(max(len, 1));
 
 	if (!bounce)
 		return fail_no_memory();
@@ -51,7 +51,7 @@ static int send_piece(struct xpfo_tenant *tenant, int socket, const void *addr, 
 	if (!err)
 		err = os_socket_send(socket, bounce, len, sent);
 	explicit_bzero(bounce, len);
-	free(bounce);
+	own_free(bounce);
 	return err;
 }
 

@@ -7,12 +7,11 @@
  */
 #include "enter/kmap.h"
 
-#include <stdlib.h>
-
 #include "enter/thread.h"
 #include "os/spare.h"
 #include "os/tools.h"
 #include "pages/hold.h"
+#include "util/memory.h"
 
 /* Closes what no other window covers. The window's count is 0. */
 static void close_window(struct xpfo_tenant *tenant, const struct window *window)
@@ -78,7 +77,7 @@ static int idle_window(struct xpfo_tenant *tenant, struct window **out)
 	while (window && window->count)
 		window = window->next;
 	if (!window) {
-		if (!(window = calloc(1, sizeof(*window))))
+		if (!(window = own_calloc(1, sizeof(*window))))
 			return fail_no_memory();
 		window->next = tenant->mapped.windows;
 		tenant->mapped.windows = window;
@@ -139,7 +138,7 @@ static int make_room_for_map(void)
 		return 0;
 
 	size_t room = max(16, 2 * (size_t)self.map_room);
-	struct window **maps = (struct window **)reallocarray((void *)self.maps, room, sizeof(*maps));
+	struct window **maps = (struct window **)own_resize((void *)self.maps, room, sizeof(*maps));
 
 	if (!maps)
 		return fail_no_memory();

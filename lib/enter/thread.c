@@ -2,9 +2,8 @@
 /* The threads that use the library, and their way through the gate. */
 #include "enter/thread.h"
 
-#include <stdlib.h>
-
 #include "enter/gate.h"
+#include "util/memory.h"
 
 static pthread_key_t exit_key;
 static bool has_exit_key;
@@ -49,7 +48,7 @@ bool thread_call_again_at_exit(void)
 
 void thread_unregister(void)
 {
-	free((void *)self.maps);
+	own_free((void *)self.maps);
 	sub_relaxed(&users, self.registered);
 	self = (struct thread){.generation = self.generation};
 }

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Flush combining: once enough CPUs are revoking, one thread flushes for all that are, and all wait for it. */
-#include <stdlib.h>
 
 #include "flush/policy.h"
 #include "os/thread.h"
 #include "util/error.h"
+#include "util/memory.h"
 
 /* A CPU counts as active for one or two periods of about a millisecond. */
 #define PERIOD_SHIFT 20
@@ -27,7 +27,8 @@ struct request {
 struct broadcast {
 	_Atomic uint64_t period, cpus_now, cpus_before; /* racy: a wrong count only picks the slower way */
 	atomic_int alone;                               /* racy too: what is left of the backoff */
-	_Alignas(CACHE_LINE) _Atomic(struct request *) requests;
+	char apart[CACHE_LINE]; /* every revocation reads the above, and only combined ones write the rest */
+	_Atomic(struct request *) requests;
 	atomic_uint waiting;
 	atomic_bool has_leader;
 };
@@ -119,7 +120,7 @@ static int revoke_range(struct flush *flush, char *host, size_t len)
 
 static int start(struct flush *flush)
 {
-	struct broadcast *state = aligned_alloc(CACHE_LINE, sizeof(*state));
+	struct broadcast *state = own_malloc(sizeof(*state));
 
 	if (!state)
 		return fail_no_memory();
@@ -130,7 +131,7 @@ static int start(struct flush *flush)
 
 static void stop(struct flush *flush)
 {
-	free(flush->state);
+	own_free(flush->state);
 }
 
 const struct flush_policy policy_broadcast = {

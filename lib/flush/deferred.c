@@ -6,7 +6,6 @@
  * A queue's owner takes no lock and no fence. It sets busy and then reads claimed; any other thread sets claimed,
  * issues membarrier and then reads busy. The membarrier stands in for the owner's fence, so one sees the other.
  */
-#include <stdlib.h>
 
 #include "flush/policy.h"
 #include "os/child.h"
@@ -15,6 +14,7 @@
 #include "os/tools.h"
 #include "util/error.h"
 #include "util/list.h"
+#include "util/memory.h"
 
 #define QUEUE_RANGES 64
 
@@ -256,7 +256,7 @@ static struct queue *adopt_queue(void)
 
 	while (queue && atomic_exchange(&queue->has_thread, true))
 		queue = queue->next;
-	if (queue || !(queue = calloc(1, sizeof(*queue))))
+	if (queue || !(queue = own_calloc(1, sizeof(*queue))))
 		return queue;
 	queue->generation = os_generation();
 	tools_release(queue);
@@ -348,7 +348,7 @@ static void stop(struct flush *flush)
 
 	pthread_cond_signal(&deferred.wake);
 	pthread_mutex_unlock(&deferred.lock);
-	free(member);
+	own_free(member);
 	if (joinable)
 		os_thread_join(deferred.timer);
 	if (last)
@@ -360,7 +360,7 @@ static int start(struct flush *flush)
 	if (!has_exit_key && !(has_exit_key = !pthread_key_create(&exit_key, at_thread_exit)))
 		return fail(EAGAIN, "the process is out of thread-specific keys");
 
-	struct member *member = flush->state = malloc(sizeof(*member));
+	struct member *member = flush->state = own_malloc(sizeof(*member));
 
 	if (!member)
 		return fail_no_memory();

@@ -9,6 +9,7 @@
 #include "os/child.h"
 #include "os/tools.h"
 #include "util/error.h"
+#include "util/memory.h"
 
 /* Neighbouring reservations become one entry if their deadlines agree but for these bits. */
 #define DEADLINE_SLACK_BITS 10
@@ -78,7 +79,7 @@ int directory_add(struct segment *segment)
 	pthread_mutex_lock(&lock);
 
 	struct table *old = current;
-	struct table *table = calloc(1, sizeof(*table) + ((old ? old->live : 0) + 1) * sizeof(struct entry));
+	struct table *table = own_calloc(1, sizeof(*table) + ((old ? old->live : 0) + 1) * sizeof(struct entry));
 
 	if (!table) {
 		pthread_mutex_unlock(&lock);
@@ -93,7 +94,7 @@ int directory_add(struct segment *segment)
 	current = table;
 	pthread_mutex_unlock(&lock);
 	grace_wait();
-	free(old);
+	own_free(old);
 	return 0;
 }
 
@@ -173,7 +174,7 @@ void directory_unreserve(uint64_t deadline)
 	pthread_mutex_unlock(&lock);
 	if (unused)
 		grace_wait();
-	free(unused);
+	own_free(unused);
 }
 
 void directory_forget(void)

@@ -11,11 +11,11 @@
 #pragma once
 
 #include <pthread.h>
-#include <stdlib.h>
 
 #include "os/file.h"
 #include "os/map.h"
 #include "util/list.h"
+#include "util/memory.h"
 #include "util/runs.h"
 
 struct xpfo_tenant;
@@ -51,7 +51,7 @@ static inline void loose_destroy(struct loose *loose)
 {
 	if (loose)
 		runs_destroy(&loose->runs);
-	free(loose);
+	own_free(loose);
 }
 
 /* Every slot has one of these, and the first slot's describes the extent. The atomics are read with no lock. */

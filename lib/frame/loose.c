@@ -2,12 +2,11 @@
 /* Frames that the host owns, or a tenant owns away from home. */
 #include "frame/loose.h"
 
-#include <stdlib.h>
-
 #include "frame/directory.h"
 #include "frame/grace.h"
 #include "frame/graves.h"
 #include "util/error.h"
+#include "util/memory.h"
 
 /* Below this many host extents, a new one is made sooner than reuse an address that a live tenant has freed. */
 #define FEW_HOST_EXTENTS 16
@@ -23,7 +22,8 @@ static int make_table(struct extent *extent)
 		return 0;
 
 	size_t pages = extent_pages(extent);
-	struct loose *loose = calloc(1, sizeof(*loose) + pages * (sizeof(loose->owner[0]) + sizeof(loose->flags[0])));
+	struct loose *loose =
+		own_calloc(1, sizeof(*loose) + pages * (sizeof(loose->owner[0]) + sizeof(loose->flags[0])));
 
 	if (!loose)
 		return fail_no_memory();

@@ -2,12 +2,11 @@
 /* A pool's memory files. */
 #include "frame/segment.h"
 
-#include <stdlib.h>
-
 #include "frame/directory.h"
 #include "frame/graves.h"
 #include "os/tools.h"
 #include "util/error.h"
+#include "util/memory.h"
 
 /* Each segment doubles the pool, from 128 MiB up to 256 GiB at a time. */
 #define MIN_SLOTS 4
@@ -41,7 +40,7 @@ static int map_file(struct segment *segment)
 
 static int create(struct frames *frames, size_t slots, struct segment **out)
 {
-	struct segment *segment = calloc(1, sizeof(*segment) + slots * sizeof(segment->extents[0]));
+	struct segment *segment = own_calloc(1, sizeof(*segment) + slots * sizeof(segment->extents[0]));
 
 	if (!segment)
 		return fail_no_memory();
@@ -52,7 +51,7 @@ static int create(struct frames *frames, size_t slots, struct segment **out)
 
 	if (err || (err = map_file(segment))) {
 		runs_destroy(&segment->runs);
-		free(segment);
+		own_free(segment);
 		return err;
 	}
 	set_root(segment, true);
@@ -100,7 +99,7 @@ void segment_destroy(struct segment *segment)
 	for (size_t i = 0; i < segment->slots; i++)
 		loose_destroy(segment->extents[i].loose);
 	runs_destroy(&segment->runs);
-	free(segment);
+	own_free(segment);
 }
 
 static size_t free_slots(const struct segment *segment)

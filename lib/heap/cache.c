@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* A heap's life, and the caches that threads attach to it. */
-#include <stdlib.h>
 
 #include "heap/checked.h"
 #include "heap/slab.h"
 #include "os/tools.h"
 #include "pages/hold.h"
 #include "tenant/self.h"
+#include "util/memory.h"
 
 static struct heap *heap_from(struct tenant_heap *hooks)
 {
@@ -59,9 +59,9 @@ static void destroy(struct tenant_heap *hooks)
 	spans_free_all(heap);
 	for (struct cache *cache = heap->caches, *next; cache; cache = next) {
 		next = cache->next;
-		free(cache);
+		own_free(cache);
 	}
-	free(heap);
+	own_free(heap);
 }
 
 static struct heap *heap_of(struct xpfo_tenant *tenant)
@@ -72,7 +72,7 @@ static struct heap *heap_of(struct xpfo_tenant *tenant)
 	if (likely(hooks))
 		return heap_from(hooks);
 
-	struct heap *heap = malloc(sizeof(*heap));
+	struct heap *heap = own_malloc(sizeof(*heap));
 
 	if (!heap)
 		return NULL;
@@ -81,7 +81,7 @@ static struct heap *heap_of(struct xpfo_tenant *tenant)
 	tools_release(&heap->hooks);
 	if (atomic_compare_exchange_strong(&tenant->heap, &hooks, &heap->hooks))
 		return heap;
-	free(heap);
+	own_free(heap);
 	return heap_from(hooks);
 }
 
@@ -97,7 +97,7 @@ int cache_attach(struct xpfo_tenant *tenant, struct cache **out)
 
 	if (cache) {
 		heap->idle = cache->next_idle;
-	} else if ((cache = calloc(1, sizeof(*cache)))) {
+	} else if ((cache = own_calloc(1, sizeof(*cache)))) {
 		cache->heap = heap;
 		cache->next = heap->caches;
 		heap->caches = cache;

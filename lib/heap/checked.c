@@ -2,9 +2,8 @@
 /* Blocks under ASan. Its shadow memory holds their true sizes, and tells which are in quarantine. */
 #include "heap/checked.h"
 
-#include <stdlib.h>
-
 #include "os/tools.h"
+#include "util/memory.h"
 
 /* Per tenant. A tenant that nears its cap, or is trimmed, empties its quarantine. */
 #define QUARANTINE_BYTES (4 * MIB)
@@ -59,11 +58,11 @@ static void release(struct cache *cache, struct span *span, void *block)
 /* Called with the heap's lock. False if there is no memory for the record. */
 static bool enqueue(struct heap *heap, struct span *span, void *block)
 {
-	if (!heap->quarantine && !(heap->quarantine = calloc(1, sizeof(struct quarantine))))
+	if (!heap->quarantine && !(heap->quarantine = own_calloc(1, sizeof(struct quarantine))))
 		return false;
 
 	struct quarantine *quarantine = heap->quarantine;
-	struct quarantined *entry = malloc(sizeof(*entry));
+	struct quarantined *entry = own_malloc(sizeof(*entry));
 
 	if (!entry)
 		return false;
@@ -116,13 +115,13 @@ static struct quarantined *dequeue(struct heap *heap, size_t limit)
 
 void quarantine_drain(struct cache *cache, size_t limit)
 {
-	for (struct quarantined *entry; (entry = dequeue(cache->heap, limit)); free(entry))
+	for (struct quarantined *entry; (entry = dequeue(cache->heap, limit)); own_free(entry))
 		release(cache, entry->span, entry->block);
 }
 
 void quarantine_destroy(struct heap *heap)
 {
 	for (struct quarantined *entry; heap->quarantine && (entry = dequeue(heap, 0));)
-		free(entry);
-	free(heap->quarantine);
+		own_free(entry);
+	own_free(heap->quarantine);
 }

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* Spans, and the maps that find them by address. */
-#include <stdlib.h>
 
 #include "heap/slab.h"
 #include "os/tools.h"
+#include "util/memory.h"
 
 /* Enough for a request's worth of slabs to come and go without malloc. */
 #define UNUSED_KEPT 8
@@ -35,7 +35,7 @@ struct span *span_find(struct cache *cache, const void *ptr)
 
 static struct zone *add_zone(struct heap *heap, struct range range)
 {
-	struct zone *zone = calloc(1, sizeof(*zone));
+	struct zone *zone = own_calloc(1, sizeof(*zone));
 
 	if (zone) {
 		zone->next = load_relaxed(&heap->zones);
@@ -60,7 +60,7 @@ static bool grow_map(struct heap *heap, struct page_grant grant, size_t n)
 		return true;
 
 	size_t pages = min(max(end + 3, 2 * had), grant.area.len >> page_shift);
-	struct map *map = calloc(1, sizeof(*map) + pages * sizeof(map->spans[0]));
+	struct map *map = own_calloc(1, sizeof(*map) + pages * sizeof(map->spans[0]));
 
 	if (!map)
 		return false;
@@ -88,7 +88,7 @@ static struct span *unused_span(struct heap *heap)
 	if (span) {
 		heap->unused = span->next;
 		heap->unused_count--;
-	} else if ((span = calloc(1, sizeof(*span) + SLAB_WORDS * sizeof(span->words[0])))) {
+	} else if ((span = own_calloc(1, sizeof(*span) + SLAB_WORDS * sizeof(span->words[0])))) {
 		atomic_init(&span->owner, NOT_A_SLAB);
 	}
 	return span;
@@ -153,14 +153,14 @@ static void free_maps(struct map *map)
 {
 	for (struct map *older; map; map = older) {
 		older = map->older;
-		free(map);
+		own_free(map);
 	}
 }
 
 static void free_unused(struct heap *heap, size_t kept)
 {
 	while (heap->unused_count > kept)
-		free(unused_span(heap));
+		own_free(unused_span(heap));
 }
 
 void spans_tidy(struct heap *heap)
@@ -219,9 +219,9 @@ void spans_free_all(struct heap *heap)
 		size_t page = 0;
 
 		for (struct span *span; (span = next_span(zone->map, &page));)
-			free(span);
+			own_free(span);
 		free_maps(zone->map);
 		next = zone->next;
-		free(zone);
+		own_free(zone);
 	}
 }

@@ -2,13 +2,12 @@
 /* The pool's background thread: it returns cached pages, and shares out what makes a switch cheap. */
 #include "keeper/keeper.h"
 
-#include <stdlib.h>
-
 #include "enter/gate.h"
 #include "enter/thread.h"
 #include "keeper/heat.h"
 #include "pages/hold.h"
 #include "pages/view.h"
+#include "util/memory.h"
 
 /* A cached page is returned after one or two ticks unused. */
 #define TICK_NS (250 * NS_PER_MS)
@@ -29,7 +28,7 @@ static struct ranked *list_watched(struct keeper *keeper, size_t *n)
 	list_for_each (tenant, &keeper->watched, struct xpfo_tenant, watch_link)
 		count++;
 
-	struct ranked *all = calloc(count + 1, sizeof(*all));
+	struct ranked *all = own_calloc(count + 1, sizeof(*all));
 
 	*n = 0;
 	if (all)
@@ -85,7 +84,7 @@ static uint64_t do_round(struct xpfo_pool *pool, bool tick)
 
 	for (size_t i = 0; i < n; i++)
 		xpfo_tenant_unref(all[i].tenant);
-	free(all);
+	own_free(all);
 	pthread_mutex_lock(&pool->lock);
 	pool->keeper.kicked |= unfinished;
 	return unfinished ? 0 : os_deadline(max(rest, KICK_GAP_NS));
@@ -110,7 +109,7 @@ static void resign(struct xpfo_pool *pool)
 		xpfo_tenant_trim(all[i].tenant);
 		xpfo_tenant_unref(all[i].tenant);
 	}
-	free(all);
+	own_free(all);
 }
 
 void *keeper_run(void *arg)

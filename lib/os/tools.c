@@ -2,7 +2,8 @@
 /* Sanitizers and Valgrind. */
 #include "os/tools.h"
 
-#include <stdlib.h>
+#include "util/memory.h"
+
 #include <sys/mman.h>
 
 #if __has_include(<valgrind/memcheck.h>)
@@ -131,7 +132,7 @@ void tools_keep_pointers(const uintptr_t *words, size_t n)
 		if (words[i] < 64 * KIB || words[i] >> 48)
 			continue;
 		if (count == room) {
-			uintptr_t *more = reallocarray(kept, 2 * room + 64, sizeof(*kept));
+			uintptr_t *more = own_resize(kept, 2 * room + 64, sizeof(*kept));
 
 			if (!more)
 				return;

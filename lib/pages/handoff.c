@@ -2,8 +2,6 @@
 /* The host's pages, and moving frames between the host and tenants. Each step that can fail undoes those before it. */
 #include "pages/handoff.h"
 
-#include <stdlib.h>
-
 #include "frame/loose.h"
 #include "os/tools.h"
 #include "pages/hold.h"
@@ -11,6 +9,7 @@
 #include "pages/reclaim.h"
 #include "pages/view.h"
 #include "pages/windows.h"
+#include "util/memory.h"
 
 static struct range range_of(struct piece piece)
 {
@@ -63,7 +62,7 @@ int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len)
 static int move_to_fresh_pages(struct frame_run all)
 {
 	size_t size = min(run_len(all), OS_HUGE_SIZE);
-	char *saved = malloc(size);
+	char *saved = own_malloc(size);
 	bool cut = true;
 
 	if (!saved)
@@ -79,7 +78,7 @@ static int move_to_fresh_pages(struct frame_run all)
 		memcpy(run_host(run), saved, run_len(run));
 	}
 	explicit_bzero(saved, size);
-	free(saved);
+	own_free(saved);
 	return cut ? 0 : fail(EBUSY, "I/O in flight pins the huge page that the range is part of");
 }
 

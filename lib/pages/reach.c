@@ -2,12 +2,11 @@
 /* Growing and shrinking a tenant's areas. */
 #include "pages/reach.h"
 
-#include <stdlib.h>
-
 #include "frame/loose.h"
 #include "os/tools.h"
 #include "pages/protect.h"
 #include "pages/view.h"
+#include "util/memory.h"
 
 /* Each area costs a system call per switch, so a new one is this many times all the others together. */
 #define AREA_GROWTH 3
@@ -19,7 +18,7 @@ static int make_room(struct area *area, size_t pages)
 
 	size_t room = max(pages, 2 * (size_t)area->room);
 	int err = runs_reserve(&area->runs, room);
-	uint16_t *flags = err ? NULL : reallocarray(area->flags, room, sizeof(*flags));
+	uint16_t *flags = err ? NULL : own_resize(area->flags, room, sizeof(*flags));
 
 	if (!flags)
 		return fail_no_memory();
@@ -32,13 +31,13 @@ static int make_room(struct area *area, size_t pages)
 static void free_records(struct area *area)
 {
 	runs_destroy(&area->runs);
-	free(area->flags);
-	free(area);
+	own_free(area->flags);
+	own_free(area);
 }
 
 int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
 {
-	struct area **end = &tenant->memory.areas, *area = calloc(1, sizeof(*area));
+	struct area **end = &tenant->memory.areas, *area = own_calloc(1, sizeof(*area));
 	size_t slots = 0, needed = slots_for(pages);
 
 	if (!area)

@@ -2,7 +2,7 @@
 /* Which of a tenant's pages have a window open on them. */
 #include "pages/windows.h"
 
-#include <stdlib.h>
+#include "util/memory.h"
 
 size_t window_covers(const struct window *window, const char *addr)
 {
@@ -39,6 +39,6 @@ void windows_free(struct xpfo_tenant *tenant)
 {
 	for (struct window *window = tenant->mapped.windows, *next; window; window = next) {
 		next = window->next;
-		free(window);
+		own_free(window);
 	}
 }

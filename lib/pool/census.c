@@ -2,10 +2,9 @@
 /* A pool's list of tenants, and the statistics of both. */
 #include "pool/census.h"
 
-#include <stdlib.h>
-
 #include "enter/gate.h"
 #include "tenant/heat.h"
+#include "util/memory.h"
 #include "util/sized.h"
 
 static void add_events(struct events *sum, const struct events *more)
@@ -52,7 +51,7 @@ int xpfo_pool_foreach(struct xpfo_pool *pool, int (*visit)(struct xpfo_tenant *t
 		return result;
 	pthread_mutex_lock(&pool->lock);
 
-	struct xpfo_tenant **tenants = (struct xpfo_tenant **)calloc(pool->tenant_count + 1, sizeof(*tenants));
+	struct xpfo_tenant **tenants = (struct xpfo_tenant **)own_calloc(pool->tenant_count + 1, sizeof(*tenants));
 
 	if (tenants)
 		list_for_each (tenant, &pool->tenants, struct xpfo_tenant, link)
@@ -66,7 +65,7 @@ int xpfo_pool_foreach(struct xpfo_pool *pool, int (*visit)(struct xpfo_tenant *t
 			result = visit(tenants[i], arg);
 		xpfo_tenant_unref(tenants[i]);
 	}
-	free((void *)tenants);
+	own_free((void *)tenants);
 	return result;
 }
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
 /* Creating and destroying pools. */
-#include <stdlib.h>
 
 #include "enter/enter.h"
 #include "enter/gate.h"
@@ -8,6 +7,7 @@
 #include "keeper/keeper.h"
 #include "pool/process.h"
 #include "pool/tenant.h"
+#include "util/memory.h"
 #include "util/sized.h"
 
 static int read_opts(struct xpfo_pool_opts *opts, const struct xpfo_pool_opts *given)
@@ -42,7 +42,7 @@ int xpfo_pool_create(const struct xpfo_pool_opts *given, struct xpfo_pool **out)
 	if (err || (err = process_set_up()) || (err = thread_register()))
 		return err;
 
-	struct xpfo_pool *pool = malloc(sizeof(*pool));
+	struct xpfo_pool *pool = own_malloc(sizeof(*pool));
 
 	if (!pool)
 		return fail_no_memory();
@@ -63,7 +63,7 @@ int xpfo_pool_create(const struct xpfo_pool_opts *given, struct xpfo_pool **out)
 
 	err = process_add_pool(pool);
 	if (err)
-		free(pool);
+		own_free(pool);
 	else
 		*out = pool;
 	return err;

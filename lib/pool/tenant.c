@@ -2,7 +2,6 @@
 /* A tenant's life and settings. */
 #include "pool/tenant.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "enter/enter.h"
@@ -16,6 +15,7 @@
 #include "pages/windows.h"
 #include "pool/census.h"
 #include "tenant/self.h"
+#include "util/memory.h"
 #include "util/sized.h"
 
 #define DEFAULT_CAP (1024 * MIB)
@@ -63,7 +63,7 @@ int xpfo_tenant_create(struct xpfo_pool *pool, const struct xpfo_tenant_opts *gi
 		return err;
 
 	size_t name_size = strlen(opts.name) + 1;
-	struct xpfo_tenant *tenant = malloc(sizeof(*tenant) + name_size);
+	struct xpfo_tenant *tenant = own_malloc(sizeof(*tenant) + name_size);
 
 	if (!tenant)
 		return fail_no_memory();
@@ -86,7 +86,7 @@ int xpfo_tenant_create(struct xpfo_pool *pool, const struct xpfo_tenant_opts *gi
 	list_init(&tenant->watch_link);
 	list_init(&tenant->memory.reclaim_link);
 	if ((err = area_add(tenant, 1, NULL))) {
-		free(tenant);
+		own_free(tenant);
 		return err;
 	}
 	graves_tick();
@@ -161,7 +161,7 @@ void tenant_free_records(struct xpfo_tenant *tenant)
 	pool_unref(tenant->pool);
 	/* A fault report may be reading the name. */
 	grace_wait();
-	free(tenant);
+	own_free(tenant);
 	errno = saved;
 }
 

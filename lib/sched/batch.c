@@ -8,6 +8,7 @@
 #include "pool/process.h"
 #include "sched/groups.h"
 #include "tenant/self.h"
+#include "util/memory.h"
 #include "util/sized.h"
 
 /*
@@ -39,7 +40,7 @@ int xpfo_batch_create(const struct xpfo_batch_opts *opts, struct xpfo_batch **ou
 	if (!out)
 		return fail_null();
 
-	struct xpfo_batch *batch = calloc(1, sizeof(*batch));
+	struct xpfo_batch *batch = own_calloc(1, sizeof(*batch));
 
 	if (!batch)
 		return fail_no_memory();
@@ -51,7 +52,7 @@ int xpfo_batch_create(const struct xpfo_batch_opts *opts, struct xpfo_batch **ou
 	if (!err)
 		err = os_bell_create(&batch->bell, batch->opts.delay_ns > 0);
 	if (err) {
-		free(batch);
+		own_free(batch);
 		return err;
 	}
 	if (!batch->opts.turn_ns)
@@ -217,7 +218,7 @@ int xpfo_batch_destroy(struct xpfo_batch *batch)
 	pthread_mutex_destroy(&batch->lock);
 	groups_destroy(&batch->groups);
 	os_bell_destroy(&batch->bell);
-	free(batch);
+	own_free(batch);
 	return 0;
 }
 

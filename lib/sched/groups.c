@@ -2,6 +2,8 @@
 /* Finds a tenant's group in constant time. */
 #include "sched/groups.h"
 
+#include "util/memory.h"
+
 static struct group **bucket_of(const struct groups *groups, const struct xpfo_tenant *tenant)
 {
 	uint64_t hash = (uintptr_t)tenant * 0x9e3779b97f4a7c15ULL;
@@ -22,7 +24,7 @@ static int grow(struct groups *groups)
 {
 	struct groups larger = {.size = max(2 * groups->size, 64)};
 
-	larger.buckets = calloc(larger.size, sizeof(struct group *));
+	larger.buckets = own_calloc(larger.size, sizeof(struct group *));
 	if (!larger.buckets)
 		return fail_no_memory();
 	for (size_t i = 0; i < groups->size; i++) {
@@ -31,7 +33,7 @@ static int grow(struct groups *groups)
 			insert(&larger, group);
 		}
 	}
-	free(groups->buckets);
+	own_free(groups->buckets);
 	*groups = larger;
 	return 0;
 }
@@ -52,7 +54,7 @@ int groups_add(struct groups *groups, struct xpfo_tenant *tenant, struct group *
 	if (err)
 		return err;
 
-	struct group *group = malloc(sizeof(*group));
+	struct group *group = own_malloc(sizeof(*group));
 
 	if (!group)
 		return fail_no_memory();
@@ -71,10 +73,10 @@ void groups_remove(struct groups *groups, struct group *group)
 	*at = group->next_in_bucket;
 	groups->count--;
 	xpfo_tenant_unref(group->tenant);
-	free(group);
+	own_free(group);
 }
 
 void groups_destroy(struct groups *groups)
 {
-	free(groups->buckets);
+	own_free(groups->buckets);
 }

@@ -2,9 +2,8 @@
 /* A first-in, first-out list of calls to make, kept in chunks so that few of them allocate. */
 #pragma once
 
-#include <stdlib.h>
-
 #include "util/error.h"
+#include "util/memory.h"
 
 struct item {
 	void (*fn)(void *arg, int error);
@@ -27,7 +26,7 @@ static inline MUST_USE int items_push(struct items *items, struct item item)
 	struct item_chunk *chunk = items->last;
 
 	if (!chunk || chunk->end == ARRAY_LEN(chunk->items)) {
-		chunk = malloc(sizeof(*chunk));
+		chunk = own_malloc(sizeof(*chunk));
 		if (!chunk)
 			return fail_no_memory();
 		chunk->next = NULL;
@@ -49,7 +48,7 @@ static inline struct item items_pop(struct items *items)
 		items->first = chunk->next;
 		if (!items->first)
 			items->last = NULL;
-		free(chunk);
+		own_free(chunk);
 	}
 	return item;
 }

@@ -2,7 +2,7 @@
 /* The handles of pools and tenants. */
 #include "tenant/tenant.h"
 
-#include <stdlib.h>
+#include "util/memory.h"
 
 int pool_check(const struct xpfo_pool *pool)
 {
@@ -14,7 +14,7 @@ int pool_check(const struct xpfo_pool *pool)
 void pool_unref(struct xpfo_pool *pool)
 {
 	if (refs_drop(&pool->refs))
-		free(pool);
+		own_free(pool);
 }
 
 struct xpfo_tenant *xpfo_tenant_ref(struct xpfo_tenant *tenant)

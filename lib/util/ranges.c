@@ -2,10 +2,10 @@
 /* A set of addresses, as sorted ranges. */
 #include "util/ranges.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "util/error.h"
+#include "util/memory.h"
 
 /* How many ranges start at or below addr. */
 static size_t rank(const struct ranges *set, const void *addr)
@@ -44,7 +44,7 @@ int ranges_reserve(struct ranges *set)
 		return 0;
 
 	size_t room = max(4, 2 * (size_t)set->room);
-	struct range *at = reallocarray(set->at, room, sizeof(*at));
+	struct range *at = own_resize(set->at, room, sizeof(*at));
 
 	if (!at)
 		return fail_no_memory();
@@ -81,6 +81,6 @@ void ranges_remove(struct ranges *set, struct range range)
 
 void ranges_destroy(struct ranges *set)
 {
-	free(set->at);
+	own_free(set->at);
 	*set = (struct ranges){0};
 }

@@ -2,10 +2,10 @@
 /* First fit in logarithmic time. */
 #include "util/runs.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "util/error.h"
+#include "util/memory.h"
 
 /* The free runs under a node: at its start, at its end, and the longest. Node i has children 2i and 2i + 1. */
 struct node {
@@ -126,7 +126,7 @@ int runs_reserve(struct runs *runs, size_t end)
 	while (words * 64 < end)
 		words *= 2;
 
-	uint64_t *taken = realloc(runs->taken, words * (sizeof(*taken) + 2 * sizeof(struct node)));
+	uint64_t *taken = own_resize(runs->taken, words, sizeof(*taken) + 2 * sizeof(struct node));
 
 	if (!taken)
 		return fail_no_memory();
@@ -157,6 +157,6 @@ void runs_put(struct runs *runs, size_t first, size_t n)
 
 void runs_destroy(struct runs *runs)
 {
-	free(runs->taken);
+	own_free(runs->taken);
 	*runs = (struct runs){0};
 }

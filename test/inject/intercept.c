@@ -63,7 +63,6 @@ static void count(atomic_long *counter, long change)
 /* clang-format off */
 WRAP_ALLOCATOR(malloc, (size_t size), (size), false)
 WRAP_ALLOCATOR(calloc, (size_t n, size_t size), (n, size), false)
-WRAP_ALLOCATOR(aligned_alloc, (size_t alignment, size_t size), (alignment, size), false)
 WRAP_ALLOCATOR(realloc, (void *old, size_t size), (old, size), old)
 WRAP_ALLOCATOR(reallocarray, (void *old, size_t n, size_t size), (old, n, size), old)
 

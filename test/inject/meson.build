@@ -2,7 +2,7 @@
 # Fault injection, and the wrappers that the torture test shares with it.
 
 wrapped = '''
-  malloc calloc aligned_alloc realloc reallocarray free
+  malloc calloc realloc reallocarray free
   mmap64 mremap munmap mprotect pkey_mprotect madvise ioctl mincore mbind pkey_alloc pkey_free
   memfd_create ftruncate64 fcntl64 lseek64 eventfd timerfd_create timerfd_settime getsockopt
   stat64 getdents64 getrlimit64 getcpu sched_getcpu prctl syscall

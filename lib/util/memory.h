@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* Memory for the library's own records. It all comes from one function, so that malloc can be replaced above it. */
+#pragma once
+
+#include "util/base.h"
+
+/* Like realloc() for count * size bytes. None frees the block, and a new one is zeroed if asked. */
+void *own_memory(void *block, size_t count, size_t size, bool zeroed);
+
+static inline MUST_USE void *own_malloc(size_t size)
+{
+	return own_memory(NULL, 1, size, false);
+}
+
+static inline MUST_USE void *own_calloc(size_t count, size_t size)
+{
+	return own_memory(NULL, count, size, true);
+}
+
+static inline MUST_USE void *own_resize(void *block, size_t count, size_t size)
+{
+	return own_memory(block, count, size, false);
+}
+
+static inline void own_free(void *block)
+{
+	own_memory(block, 0, 0, false);
+}
