@@ -20,7 +20,7 @@ static void close_window(struct xpfo_tenant *tenant, const struct window *window
 		const char *addr = window->addr + done;
 
 		if ((step = windows_gap(tenant, addr, window->len - done)))
-			flush_hide(&tenant->pool->flush, window->host + done, step, tenant->entry.key);
+			run_hide(run_part(window->run, done >> page_shift, step >> page_shift), tenant->entry.key);
 		else
 			for (const struct window *other = tenant->mapped.windows; other; other = other->next)
 				step = max(step, window_covers(other, addr));
@@ -103,13 +103,12 @@ static int open_window(struct xpfo_tenant *tenant, void *addr, size_t len, struc
 		return err;
 	store_relaxed(&window->addr, addr);
 	store_relaxed(&window->len, len);
-	window->host = run_host(piece.run);
-	store_relaxed(&piece.run.extent->host_used, true);
-	if ((err = flush_show(&tenant->pool->flush, window->host, len, tenant->entry.key))) {
+	window->run = piece.run;
+	if ((err = flush_show(&tenant->pool->flush, piece.run, tenant->entry.key))) {
 		close_window(tenant, window);
 		return err;
 	}
-	tools_defined(window->host, len);
+	tools_defined(run_host(window->run), len);
 	/* Pairs with step_count(): whoever shares the window sees its range, and finds it open. */
 	store_release(&window->count, 1);
 	tenant->mapped.open_windows++;
@@ -159,7 +158,7 @@ int xpfo_kmap(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
 		return err;
 	}
 	self.maps[self.map_count++] = window;
-	*out = window->host;
+	*out = run_host(window->run);
 	return 0;
 }
 

@@ -36,6 +36,7 @@ struct queue {
 struct member {
 	struct list link;
 	const struct flush *flush;
+	bool has_barrier; /* membarrier may be used */
 };
 
 static struct deferred {
@@ -320,9 +321,11 @@ static bool push(struct queue *queue, struct flush *flush, char *host, size_t le
 
 static int revoke_range(struct flush *flush, char *host, size_t len)
 {
+	const struct member *member = flush->state;
+
 	if (!has_queue() && become_user())
 		return flush_revoke_now(flush, host, len);
-	own(mine, flush->has_barrier);
+	own(mine, member->has_barrier);
 
 	bool queued = push(mine, flush, host, len);
 
@@ -330,7 +333,7 @@ static int revoke_range(struct flush *flush, char *host, size_t len)
 	if (!queued)
 		return flush_revoke_now(flush, host, len);
 	flush_at_switch = drain_mine;
-	light_fence(flush->has_barrier);
+	light_fence(member->has_barrier);
 	if (unlikely(!load_relaxed(&deferred.armed)))
 		arm_timer();
 	return 0;
@@ -365,10 +368,11 @@ static int start(struct flush *flush)
 	if (!member)
 		return fail_no_memory();
 	member->flush = flush;
+	member->has_barrier = !(flush->opts->disabled_features & 1U << XPFO_FEATURE_MEMBARRIER) && !os_barrier_probe();
 	pthread_mutex_lock(&deferred.lock);
 	list_append(&deferred.members, &member->link);
 	deferred.stopping = false;
-	if (flush->has_barrier)
+	if (member->has_barrier)
 		lean_on_barrier = true;
 	pthread_cond_signal(&deferred.wake);
 	pthread_mutex_unlock(&deferred.lock);
@@ -398,7 +402,6 @@ static void forget(void)
 const struct flush_policy policy_deferred = {
 	.name = "deferred",
 	.exposure = XPFO_EXPOSURE_DEADLINE,
-	.wants_barrier = true,
 	.admit = flush_zero_and_revoke,
 	.revoke = revoke_range,
 	.settle = settle,

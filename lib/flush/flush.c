@@ -46,11 +46,26 @@ int xpfo_policy_find(const char *name, enum xpfo_policy *out)
 	return fail(ENOENT, "no policy has that name");
 }
 
-enum host_view flush_host_view(const struct flush *flush)
+static int open_range(char *host, size_t len)
 {
-	if (!flush->policy->revoke)
-		return HOST_VIEW_OPEN;
-	return flush->policy->revokes_ahead ? HOST_VIEW_CLOSED : HOST_VIEW_FREE_OPEN;
+	return os_protect(host, len, OS_OPEN, OS_NO_KEY);
+}
+
+static int open_extent(struct frame_run all)
+{
+	return run_show(all, OS_NO_KEY);
+}
+
+const struct host_view *flush_host_view(const struct flush *flush)
+{
+	static const struct host_view open_while_free = {
+		.adopt = open_extent,
+		.restore = open_range,
+		.protect = os_protect,
+		.protect_surely = os_protect_surely,
+	};
+
+	return flush->policy->host_view ? flush->policy->host_view : &open_while_free;
 }
 
 int flush_start(struct flush *flush)
@@ -78,7 +93,7 @@ int flush_admit(struct flush *flush, struct frame_run run)
 
 int flush_revoke(struct flush *flush, struct frame_run run)
 {
-	return flush->policy->revoke ? flush->policy->revoke(flush, run_host(run), run_len(run)) : 0;
+	return flush->policy->revoke(flush, run_host(run), run_len(run));
 }
 
 void flush_settle(struct flush *flush, const char *host, size_t len)
@@ -87,34 +102,38 @@ void flush_settle(struct flush *flush, const char *host, size_t len)
 		flush->policy->settle(host, len);
 }
 
-int flush_show(struct flush *flush, char *host, size_t len, int key)
+int flush_show(struct flush *flush, struct frame_run run, int key)
 {
-	flush_settle(flush, host, len);
-	return flush->policy->revoke ? os_protect(host, len, OS_OPEN, key) : 0;
-}
-
-void flush_hide(struct flush *flush, char *host, size_t len, int key)
-{
-	if (flush->policy->revoke)
-		os_protect_surely(host, len, OS_CLOSED, key);
+	flush_settle(flush, run_host(run), run_len(run));
+	return run_show(run, key);
 }
 
 int flush_restore(struct flush *flush, struct frame_run run)
 {
-	int err = flush->policy->revokes_ahead ? 0 : flush_show(flush, run_host(run), run_len(run), OS_NO_KEY);
+	flush_settle(flush, run_host(run), run_len(run));
+	return run_restore(run);
+}
+
+static int close_now(const struct flush *flush, char *host, size_t len)
+{
+	const struct host_view *view = flush_host_view(flush);
+	int err = view->protect(host, len, OS_CLOSED, OS_NO_KEY);
 
 	if (err)
-		flush_hide(flush, run_host(run), run_len(run), OS_NO_KEY);
+		view->protect_surely(host, len, OS_OPEN, OS_NO_KEY);
 	return err;
+}
+
+int flush_close(struct flush *flush, struct frame_run run)
+{
+	return close_now(flush, run_host(run), run_len(run));
 }
 
 int flush_revoke_now(struct flush *flush, char *host, size_t len)
 {
-	int err = os_protect(host, len, OS_CLOSED, OS_NO_KEY);
+	int err = close_now(flush, host, len);
 
-	if (err)
-		os_protect_surely(host, len, OS_OPEN, OS_NO_KEY);
-	else
+	if (!err)
 		add_relaxed(&flush->revocations, 1);
 	return err;
 }

@@ -3,12 +3,11 @@
 #pragma once
 
 #include "flush/policy.h"
-#include "frame/frames.h"
 
 /* NULL past the last. */
 const struct flush_policy *flush_policy(enum xpfo_policy policy);
 
-enum host_view flush_host_view(const struct flush *flush);
+const struct host_view *flush_host_view(const struct flush *flush);
 
 MUST_USE int flush_start(struct flush *flush);
 void flush_stop(struct flush *flush);
@@ -25,14 +24,20 @@ MUST_USE int flush_revoke(struct flush *flush, struct frame_run run);
 /* Comes before any other change to the host view of a tenant's frames, which a late revocation would undo. */
 void flush_settle(struct flush *flush, const char *host, size_t len);
 
-/* Opens a tenant's frames in the host view. On failure, part may be open: flush_hide() it. */
-MUST_USE int flush_show(struct flush *flush, char *host, size_t len, int key);
+/* Opens a tenant's frames in the host view. On failure, part may be open: run_hide() it. */
+MUST_USE int flush_show(struct flush *flush, struct frame_run run, int key);
 
-/* Closes them again at once. */
-void flush_hide(struct flush *flush, char *host, size_t len, int key);
+/* Closes the host's frames at once. On failure they stay open. */
+MUST_USE int flush_close(struct flush *flush, struct frame_run run);
 
 /* Makes a tenant's wiped frames free frames again; on failure they stay revoked. */
 MUST_USE int flush_restore(struct flush *flush, struct frame_run run);
+
+/* Whether a tenant may keep pages that it has freed, with no wipe of its own. */
+static inline bool flush_keep(struct flush *flush, struct frame_run run, bool raw)
+{
+	return flush->policy->keep && flush->policy->keep(run, raw);
+}
 
 static inline void flush_context_switch(void)
 {

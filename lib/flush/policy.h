@@ -8,6 +8,7 @@
 #include <sys/uio.h>
 #include <xpfo/xpfo.h>
 
+#include "frame/frames.h"
 #include "os/thread.h"
 
 /* A pool's side of its policy. */
@@ -16,7 +17,6 @@ struct flush {
 	const struct xpfo_pool_opts *opts;    /* with the defaults filled in */
 	const struct os_placement *placement; /* for a thread of the policy's */
 	void *state;                          /* the policy's own */
-	bool has_barrier;                     /* membarrier may be used */
 	atomic_ullong revocations;
 };
 
@@ -28,19 +28,17 @@ struct flush_policy {
 	const char *name;
 	enum xpfo_exposure exposure;
 
-	/* Free frames are closed from the start and stay so, instead of being opened again when they are freed. */
-	bool revokes_ahead;
+	/* Optional: by default free frames are open in the host view, and mprotect opens and closes them. */
+	const struct host_view *host_view;
 
-	/* A tenant keeps freed pages for a while, instead of wiping and restoring each at once. */
-	bool caches;
-
-	/* The pool probes for membarrier, and fills in has_barrier. */
-	bool wants_barrier;
+	/* Optional: whether a tenant may keep pages that it has freed. By default each is wiped and restored at once.
+	 */
+	bool (*keep)(struct frame_run run, bool raw);
 
 	/* Optional: free frames, which hold zeros, go to a tenant. */
 	int (*admit)(struct flush *flush, char *host, size_t len);
 
-	/* Open frames with contents go to a tenant. A policy that has none never closes the host view at all. */
+	/* Open frames with contents go to a tenant. */
 	int (*revoke)(struct flush *flush, char *host, size_t len);
 
 	/* Optional: returns once no revocation that overlaps the range is pending. */

@@ -6,11 +6,10 @@
 #include "frame/graves.h"
 #include "frame/segment.h"
 #include "os/numa.h"
-#include "os/spare.h"
 #include "os/thread.h"
 #include "util/error.h"
 
-void frames_init(struct frames *frames, size_t max_bytes, enum host_view host_view)
+void frames_init(struct frames *frames, size_t max_bytes, const struct host_view *host_view)
 {
 	*frames = (struct frames){
 		.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -37,6 +36,32 @@ bool frames_charge(struct frames *frames, size_t pages)
 void frames_uncharge(struct frames *frames, size_t pages)
 {
 	atomic_fetch_sub(&frames->charged, pages);
+}
+
+static const struct host_view *host_view_of(struct frame_run run)
+{
+	return run.extent->segment->frames->host_view;
+}
+
+int run_show(struct frame_run run, int key)
+{
+	store_relaxed(&run.extent->host_used, true);
+	return host_view_of(run)->protect(run_host(run), run_len(run), OS_OPEN, key);
+}
+
+void run_hide(struct frame_run run, int key)
+{
+	host_view_of(run)->protect_surely(run_host(run), run_len(run), OS_CLOSED, key);
+}
+
+int run_restore(struct frame_run run)
+{
+	int (*restore)(char *host, size_t len) = host_view_of(run)->restore;
+	int err = run.extent->for_host ? run_show(run, OS_NO_KEY) : restore ? restore(run_host(run), run_len(run)) : 0;
+
+	if (err)
+		run_hide(run, OS_NO_KEY);
+	return err;
 }
 
 bool run_cut_off(struct frame_run run)
@@ -107,18 +132,6 @@ int extent_create_locked(struct frames *frames, size_t needed, size_t wanted, st
 	return 0;
 }
 
-int extent_open_to_host(struct extent *extent)
-{
-	struct frame_run all = extent_run(extent);
-
-	store_relaxed(&extent->host_used, true);
-	if (extent->segment->frames->host_view != HOST_VIEW_OPEN)
-		return os_protect(run_host(all), run_len(all), OS_OPEN, OS_NO_KEY);
-	/* It has been open all along, so anything may have been written to it. */
-	run_punch(all);
-	return 0;
-}
-
 static int place(struct extent *extent, int node)
 {
 	return os_place(&extent->segment->file, extent_slot(extent) * SLOT_SIZE, extent->slots * SLOT_SIZE, node);
@@ -136,8 +149,8 @@ int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t need
 	pthread_mutex_unlock(&frames->lock);
 	if (err)
 		return err;
-	if (frames->host_view != HOST_VIEW_CLOSED)
-		err = extent_open_to_host(extent);
+	if (frames->host_view->adopt)
+		err = frames->host_view->adopt(extent_run(extent));
 	if (!err && node != OS_ANY_NODE)
 		extent->placed = !(err = place(extent, node));
 	if (err) {
@@ -175,8 +188,8 @@ void extent_destroy(struct extent *extent)
 	struct loose *loose = atomic_exchange(&extent->loose, NULL);
 
 	/* This makes the extent like the guards on either side, so mappings merge and none is split. */
-	if (load_relaxed(&extent->host_used) && frames->host_view != HOST_VIEW_OPEN)
-		os_protect_surely(run_host(all), run_len(all), OS_CLOSED, OS_NO_KEY);
+	if (load_relaxed(&extent->host_used))
+		run_hide(all, OS_NO_KEY);
 	/* Whole huge pages, so this cuts off any I/O that still pins a frame. */
 	run_punch(all);
 

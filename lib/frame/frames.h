@@ -80,11 +80,24 @@ struct segment {
 	struct extent extents[];
 };
 
-/* What the host view of a tenant's extent is like. */
-enum host_view {
-	HOST_VIEW_CLOSED,    /* from the start, free frames too */
-	HOST_VIEW_FREE_OPEN, /* free frames are open, and tenants' are closed */
-	HOST_VIEW_OPEN,      /* always */
+/* A run of frames within one extent. */
+struct frame_run {
+	struct extent *extent;
+	size_t first, n;
+};
+
+/*
+ * How the flush policy treats the host view, which starts closed. Free frames of a host extent are always open. The
+ * first three are optional, and a range that they fail on may be partly open.
+ */
+struct host_view {
+	int (*prepare)(char *host, size_t len); /* a new segment */
+	int (*adopt)(struct frame_run all);     /* an extent that is to be a tenant's */
+	int (*restore)(char *host, size_t len); /* wiped, closed frames of such an extent, which are to be free */
+
+	/* Like os_protect() and os_protect_surely(). */
+	int (*protect)(void *host, size_t len, enum os_access access, int key);
+	void (*protect_surely)(void *host, size_t len, enum os_access access, int key);
 };
 
 struct frames {
@@ -96,13 +109,7 @@ struct frames {
 	size_t host_pages;        /* owned by the host */
 	size_t max_pages;         /* the pool's cap */
 	atomic_size_t charged;    /* host pages, tenants' pages and their cached pages; at most max_pages */
-	enum host_view host_view;
-};
-
-/* A run of frames within one extent. */
-struct frame_run {
-	struct extent *extent;
-	size_t first, n;
+	const struct host_view *host_view;
 };
 
 /* An extent begins with a huge page that is never used, so that ranges of different extents never touch or merge. */
@@ -126,10 +133,10 @@ static inline size_t slots_for(size_t pages)
 	return round_up((pages << page_shift) + OS_HUGE_SIZE, SLOT_SIZE) / SLOT_SIZE;
 }
 
-/* The address space that it takes to make a segment. The kernel may want room to align it. */
+/* The address space that it takes to make a segment. The kernel may count a view twice while it is put in place. */
 static inline size_t slots_footprint(size_t slots)
 {
-	return os_footprint(slots * SLOT_SIZE) + OS_HUGE_SIZE;
+	return os_footprint(slots * SLOT_SIZE) + slots * SLOT_SIZE;
 }
 
 static inline const struct os_file *run_file(struct frame_run run)
@@ -167,10 +174,17 @@ static inline struct frame_run run_part(struct frame_run run, size_t skip, size_
 	return (struct frame_run){run.extent, run.first + skip, n};
 }
 
+/* Opens or closes frames in the host view, as far as the policy ever does. Opening may fail halfway. */
+MUST_USE int run_show(struct frame_run run, int key);
+void run_hide(struct frame_run run, int key);
+
+/* Makes wiped, closed frames like the free frames around them. On failure they stay closed. */
+MUST_USE int run_restore(struct frame_run run);
+
 /* Punches the frames, and returns whether they are then holes, beyond the reach of any I/O in flight. */
 bool run_cut_off(struct frame_run run);
 
-void frames_init(struct frames *frames, size_t max_bytes, enum host_view host_view);
+void frames_init(struct frames *frames, size_t max_bytes, const struct host_view *host_view);
 
 /* Every tenant is gone. */
 void frames_destroy(struct frames *frames);
@@ -186,9 +200,6 @@ void frames_uncharge(struct frames *frames, size_t pages);
 
 /* An extent of wanted slots, or of no fewer than needed where space is short. Called with frames->lock. */
 MUST_USE int extent_create_locked(struct frames *frames, size_t needed, size_t wanted, struct extent **out);
-
-/* Opens all of a new extent in the host view. */
-MUST_USE int extent_open_to_host(struct extent *extent);
 
 /* extent_create_locked() for a tenant, on a node or OS_ANY_NODE. Its frames are zero and closed in the tenant view. */
 MUST_USE int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t needed, size_t wanted, int node,

@@ -145,7 +145,7 @@ static int take_from_new_extent(struct frames *frames, size_t n, struct extent *
 	struct loose *loose = (*extent)->loose;
 
 	(*extent)->for_host = true;
-	if ((err = extent_open_to_host(*extent)))
+	if ((err = run_show(extent_run(*extent), OS_NO_KEY)))
 		return err;
 	if (!(err = take_from(loose, n, out)))
 		list_append(&frames->host_extents, &loose->link);
@@ -259,15 +259,15 @@ static bool is_surplus(struct extent *extent)
 	return false;
 }
 
-void loose_free(struct frame_run run, enum loose_source source)
+void loose_free(struct frame_run run, enum loose_source source, bool open)
 {
 	struct extent *extent = run.extent;
 	struct frames *frames = frames_of(extent);
 	struct loose *loose = extent->loose;
 	bool reusable = run_cut_off(run);
 
-	if (reusable && rests_open(extent) && source != FROM_HOST && frames->host_view != HOST_VIEW_OPEN)
-		reusable = !os_protect(run_host(run), run_len(run), OS_OPEN, OS_NO_KEY);
+	if (reusable && !open)
+		reusable = !run_restore(run);
 
 	pthread_mutex_lock(&frames->lock);
 	if (!reusable) {

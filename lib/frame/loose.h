@@ -20,12 +20,6 @@ MUST_USE int loose_prepare(struct extent *extent);
 /* Records a new owner: the host, a tenant or OWNER_HOME. */
 void loose_assign(struct frame_run run, struct xpfo_tenant *owner);
 
-/* Whether the extent's free frames are open in the host view. */
-static inline bool rests_open(const struct extent *extent)
-{
-	return extent->for_host || extent->segment->frames->host_view != HOST_VIEW_CLOSED;
-}
-
 /* Who had the frames last, which decides how soon their addresses may be reused. */
 enum loose_source {
 	FROM_HOST,
@@ -33,8 +27,8 @@ enum loose_source {
 	FROM_DESTROYED_TENANT,
 };
 
-/* Wipes and frees frames that no tenant view has open and, unless they rest open, no host view either. */
-void loose_free(struct frame_run run, enum loose_source source);
+/* Wipes and frees frames that no tenant view has open. Only those of a host extent may be open in the host view. */
+void loose_free(struct frame_run run, enum loose_source source, bool open);
 
 /* Makes the OWNER_GONE frames of a tenant's extent OWNER_RETURNED, if their time has come. */
 void loose_return_due(struct extent *extent);

@@ -29,8 +29,8 @@ static int map_file(struct segment *segment)
 
 	if (err)
 		return err;
-	if (segment->frames->host_view == HOST_VIEW_OPEN)
-		err = os_protect(file->host, file->size, OS_OPEN, OS_NO_KEY);
+	if (segment->frames->host_view->prepare)
+		err = segment->frames->host_view->prepare(file->host, file->size);
 	if (err || (err = directory_add(segment))) {
 		os_file_close(file);
 		os_unreserve(file->reservation, os_footprint(file->size));

@@ -46,7 +46,7 @@ int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len)
 	if (err || (err = check_pages(host, len)) ||
 	    (err = loose_claim(&pool->frames, host, len >> page_shift, OWNER_NOBODY, &run)))
 		return err;
-	if (!rests_open(run.extent) && (err = flush_revoke_now(&pool->flush, host, len))) {
+	if (!run.extent->for_host && (err = flush_close(&pool->flush, run))) {
 		loose_assign(run, OWNER_HOST);
 		return err;
 	}
@@ -54,7 +54,7 @@ int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len)
 	bool was_given = piece_count(gift_piece(run), PAGE_AWAY);
 
 	piece_change(gift_piece(run), ALL_FLAGS, 0);
-	loose_free(run, was_given && run.extent->for_host ? FROM_TENANT : FROM_HOST);
+	loose_free(run, was_given && run.extent->for_host ? FROM_TENANT : FROM_HOST, run.extent->for_host);
 	return 0;
 }
 
@@ -193,12 +193,12 @@ static int take_locked(struct xpfo_tenant *tenant, void *addr, size_t len, void 
 	err = piece.area ? loose_prepare(piece.run.extent) : ranges_reserve(&tenant->memory.gifts);
 	if (err || (err = view_remove(tenant, piece)))
 		return err;
-	if (!(err = flush_show(flush, run_host(piece.run), len, OS_NO_KEY))) {
+	if (!(err = flush_show(flush, piece.run, OS_NO_KEY))) {
 		huge_split(tenant, piece);
 		err = cut_off_earlier_io(piece);
 	}
 	if (err) {
-		flush_hide(flush, run_host(piece.run), len, OS_NO_KEY);
+		run_hide(piece.run, OS_NO_KEY);
 		view_undo_remove(tenant, piece);
 		return err;
 	}
@@ -236,7 +236,7 @@ static void drop_gift(struct xpfo_tenant *tenant, struct piece piece, enum loose
 	piece_disown(tenant, piece);
 	flush_settle(&tenant->pool->flush, run_host(piece.run), run_len(piece.run));
 	pages_count(tenant, -(ptrdiff_t)piece.run.n);
-	loose_free(piece.run, source);
+	loose_free(piece.run, source, false);
 }
 
 int gift_free(struct xpfo_tenant *tenant, struct piece piece)

@@ -8,14 +8,13 @@
 /* The lock sits on the host view, whose page tables stay put. The frames are still empty while it is open for that. */
 static int lock_frames(struct flush *flush, struct frame_run run)
 {
-	bool closed = flush_host_view(flush) == HOST_VIEW_CLOSED;
-	int err = closed ? flush_show(flush, run_host(run), run_len(run), OS_NO_KEY) : 0;
+	int err = flush_show(flush, run, OS_NO_KEY);
 
-	store_relaxed(&run.extent->host_used, true);
 	if (!err)
 		err = os_lock(run_host(run), run_len(run));
-	if (closed)
-		flush_hide(flush, run_host(run), run_len(run), OS_NO_KEY);
+	run_hide(run, OS_NO_KEY);
+	if (!err && (err = run_restore(run)))
+		os_unlock(run_host(run), run_len(run));
 	return err;
 }
 
@@ -84,9 +83,9 @@ static bool end_io(struct xpfo_tenant *tenant, struct piece piece)
 	return false;
 }
 
-void hold_freed(struct xpfo_tenant *tenant, struct piece piece)
+void hold_freed(struct xpfo_tenant *tenant, struct piece piece, bool raw)
 {
-	bool keep = hold_watch(tenant) && tenant->pool->flush.policy->caches;
+	bool keep = hold_watch(tenant) && flush_keep(&tenant->pool->flush, piece.run, raw);
 	struct piece part;
 
 	while (piece_next(&piece, keep ? PAGE_IO : PAGE_IO | PAGE_HUGE, &part)) {

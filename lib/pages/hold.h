@@ -23,7 +23,7 @@ static inline int fail_too_large(void)
 MUST_USE int hold_pages(struct xpfo_tenant *tenant, struct piece piece);
 
 /* The pages have just been freed and counted as cached. Keeps them or returns them, and lets them be reused. */
-void hold_freed(struct xpfo_tenant *tenant, struct piece piece);
+void hold_freed(struct xpfo_tenant *tenant, struct piece piece, bool raw);
 
 /* The keeper's regular visit: returns the pages that were not needed since the last. Needs upkeep too. */
 void hold_age(struct xpfo_tenant *tenant);

@@ -174,6 +174,8 @@ bool pages_get_at(struct xpfo_tenant *tenant, char *addr, size_t n)
 
 void pages_put_piece(struct xpfo_tenant *tenant, struct piece piece)
 {
+	bool raw = *piece.flags & PAGE_RAW;
+
 	piece_change(piece, PAGE_OWNED | PAGE_REUSED, 0);
 	hold_count_cached(tenant, piece, 1);
 	/* Freed pages of a huge block count as padding in their own right. */
@@ -181,7 +183,7 @@ void pages_put_piece(struct xpfo_tenant *tenant, struct piece piece)
 		huge_add_padding(tenant, &tenant->memory.huge_untouched,
 		                 -(ptrdiff_t)min(tenant->memory.huge_untouched, piece_count(piece, PAGE_HUGE)));
 	pages_count(tenant, -(ptrdiff_t)piece.run.n);
-	hold_freed(tenant, piece);
+	hold_freed(tenant, piece, raw);
 }
 
 void pages_put(struct xpfo_tenant *tenant, char *addr, size_t n)

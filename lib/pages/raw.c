@@ -52,9 +52,7 @@ static int free_locked(struct xpfo_tenant *tenant, void *addr, size_t len)
 		return gift_free(tenant, piece);
 	if ((err = protect_piece(tenant, piece, false)))
 		return err;
-	/* A cached page that the host view still reaches would be a readable free frame. */
-	if ((tenant->flags & XPFO_TENANT_WIPE || tenant->pool->frames.host_view == HOST_VIEW_OPEN) &&
-	    (err = pages_zero(tenant, piece, 0)))
+	if (tenant->flags & XPFO_TENANT_WIPE && (err = pages_zero(tenant, piece, 0)))
 		return err;
 	pages_put_piece(tenant, piece);
 	return 0;

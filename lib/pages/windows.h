@@ -10,7 +10,7 @@ struct window {
 	/* These change only while count is 0. */
 	_Atomic(char *) addr;
 	atomic_size_t len;
-	char *host;
+	struct frame_run run;
 };
 
 /* How many bytes from addr on the window covers. */

@@ -86,11 +86,8 @@ int process_add_pool(struct xpfo_pool *pool)
 
 	int err = join(&pool->opts);
 
-	if (!err) {
-		pool->flush.has_barrier = pool->flush.policy->wants_barrier && pool_has(pool, XPFO_FEATURE_MEMBARRIER);
-		if ((err = flush_start(&pool->flush)))
-			leave();
-	}
+	if (!err && (err = flush_start(&pool->flush)))
+		leave();
 	pthread_mutex_unlock(&process.lock);
 	return err;
 }
