@@ -21,8 +21,9 @@ xpfo_sources = files(
   'pool/process.c',
   'pool/tenant.c',
 
-  'keeper/heat.c',
   'keeper/keeper.c',
+  'keeper/marks.c',
+  'keeper/share.c',
 
   'heap/block.c',
   'heap/cache.c',
@@ -41,6 +42,7 @@ xpfo_sources = files(
 
   'pages/area.c',
   'pages/audit.c',
+  'pages/budget.c',
   'pages/copy.c',
   'pages/handoff.c',
   'pages/hold.c',
@@ -51,6 +53,8 @@ xpfo_sources = files(
   'pages/raw.c',
   'pages/reach.c',
   'pages/reclaim.c',
+  'pages/register.c',
+  'pages/shed.c',
   'pages/view.c',
   'pages/windows.c',
 
@@ -69,12 +73,14 @@ xpfo_sources = files(
   'frame/segment.c',
 
   'os/bell.c',
+  'os/cgroup.c',
   'os/child.c',
   'os/fd.c',
   'os/file.c',
   'os/io.c',
   'os/keys.c',
   'os/map.c',
+  'os/mappings.c',
   'os/numa.c',
   'os/pin.c',
   'os/process.c',
@@ -85,6 +91,7 @@ xpfo_sources = files(
   'os/tools.c',
   'os/uffd.c',
 
+  'util/cover.c',
   'util/error.c',
   'util/line.c',
   'util/memory.c',

@@ -152,7 +152,7 @@ TEST_F(HugePages, FollowTheLoadWithNoHint)
 		char *pages = fill(alloc_pages(busy, MiB / 4), MiB / 4, 's');
 		ASSERT_TRUE(eventually([&] {
 			for (int request = 0; request < (busy == bob ? 50 : 1); request++)
-				fill(pages, 1, 's');
+				fill(pages, MiB / 4, 's');
 			return stats_of(busy).huge_bytes > 0;
 		}));
 	}

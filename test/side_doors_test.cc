@@ -139,6 +139,7 @@ TEST_F(G5, DestroyedTenantsAddressesAreNotHandedOutSoon)
 TEST_F(G5, CoreDumpIsSmallAndHoldsNoTenantByte)
 {
 	SKIP_UNLESS(!under_sanitizer, "a sanitizer's shadow memory swamps the dump");
+	unsetenv("MALLOC_PERTURB_"); // it could fill freed blocks with the marker
 	IN_OWN_PROCESS();
 	std::string pattern;
 	getline(std::ifstream("/proc/sys/kernel/core_pattern"), pattern);

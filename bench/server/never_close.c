@@ -22,6 +22,7 @@
 static struct range {
 	const void *start;
 	size_t len;
+	unsigned sheds;
 } ranges[RANGES];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -66,8 +67,15 @@ int mprotect(void *addr, size_t len, int prot)
 
 int madvise(void *addr, size_t len, int advice)
 {
-	/* The library drops a tenant's page tables only to make switches cheaper. */
-	if (advice == MADV_DONTNEED && in_tenant_view(addr))
+	bool skip = false;
+
+	/* The library drops page tables to make switches cheaper. The first times also tell it who needs huge pages. */
+	if (advice == MADV_DONTNEED && in_tenant_view(addr)) {
+		pthread_mutex_lock(&lock);
+		skip = range_at(addr)->sheds++ >= 2;
+		pthread_mutex_unlock(&lock);
+	}
+	if (skip)
 		return 0;
 	return (int)syscall(SYS_madvise, addr, len, advice);
 }

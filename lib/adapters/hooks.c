@@ -5,9 +5,8 @@
 #include <xpfo/hooks.h>
 
 #include "frame/directory.h"
-#include "heap/heap.h"
+#include "heap/cache.h"
 #include "os/process.h"
-#include "tenant/self.h"
 
 static bool allocates_in_tenant(void)
 {
@@ -17,11 +16,15 @@ static bool allocates_in_tenant(void)
 /* Nothing in a pool or a grave is libc's. Most blocks lie in the map that the thread's cache used last. */
 static bool is_ours(const void *ptr)
 {
-	const struct cache *cache = thread_is_fresh() ? self.cache : NULL;
 	struct location at;
 
-	return (cache && offset_from(cache->base, ptr) >> page_shift < cache->pages) ||
-	       (ptr && directory_peek(ptr, &at));
+	cache_use_begin();
+
+	const struct cache *cache = cache_fast();
+	bool near = cache && offset_from(cache->base, ptr) >> page_shift < cache->pages;
+
+	cache_use_end();
+	return near || (ptr && directory_peek(ptr, &at));
 }
 
 void *xpfo_hook_malloc(size_t size)

@@ -5,6 +5,7 @@
 #include "enter/kmap.h"
 #include "enter/thread.h"
 #include "os/signal.h"
+#include "pages/hold.h"
 
 /* Returns whether fn did. The jump lands in a frame of its own, so that no live variable can be clobbered. */
 static NOINLINE bool run_guarded(struct guard *guard, void (*fn)(void *arg), void *arg)
@@ -19,7 +20,8 @@ static NOINLINE bool run_guarded(struct guard *guard, void (*fn)(void *arg), voi
 /* The thread is inside the tenant. Returns whether fn returned. */
 static bool call_inside(struct guard *guard, void (*fn)(void *arg), void *arg)
 {
-	struct thread before = self;
+	struct guard *outer = self.guard;
+	unsigned generation = self.generation, maps = self.map_count, host_scope = self.host_scope;
 	struct os_thread_state state;
 
 	os_guard_begin(&state);
@@ -28,15 +30,16 @@ static bool call_inside(struct guard *guard, void (*fn)(void *arg), void *arg)
 
 	/* fn may have forked, and this may be the child. */
 	thread_refresh();
-	self.guard = self.generation == before.generation ? before.guard : NULL;
+	self.guard = self.generation == generation ? outer : NULL;
 	if (likely(returned)) {
 		os_guard_end(&state);
 		return true;
 	}
 	os_guard_recover(&state);
+	store_release(&self.in_heap, false);
 	thread_reset_rights();
-	windows_unwind(before.map_count);
-	self.host_scope = before.host_scope;
+	windows_unwind(maps);
+	self.host_scope = host_scope;
 	return false;
 }
 
@@ -58,8 +61,8 @@ int xpfo_call(struct xpfo_tenant *tenant, void (*fn)(void *arg), void *arg, stru
 	store_relaxed(&tenant->entry.guarded, true);
 	if (gate_is_retired(tenant))
 		err = fail(ECANCELED, "the tenant is retired");
-	else if (!(returned = call_inside(&guard, fn, arg)))
-		gate_retire(tenant);
+	else if (!(returned = call_inside(&guard, fn, arg)) && !tenant_check(tenant) && !gate_retire(tenant))
+		hold_drop_strays(tenant); /* an over-read may have crossed many holes before it was stopped */
 	if (!inside)
 		xpfo_leave();
 	if (!err && (!returned || fault_freed_twice(tenant, &guard.fault))) {

@@ -6,6 +6,7 @@
 #include "enter/kmap.h"
 #include "enter/thread.h"
 #include "pages/view.h"
+#include "tenant/heat.h"
 
 /*
  * The program's destructors may free the tenant's blocks, so a thread that exits inside stays for two rounds of them.

@@ -3,29 +3,23 @@
  * Counted windows on a tenant's frames in the host view.
  *
  * A count goes to or from zero only under the tenant's lock, along with the change of mappings. Any other step is a
- * compare-and-swap. Windows are reused and never freed while the handle lives, so the list is walked with no lock.
+ * compare-and-swap. A window is found in a grace section, with no lock.
  */
 #include "enter/kmap.h"
 
 #include "enter/thread.h"
+#include "frame/grace.h"
+#include "os/mappings.h"
 #include "os/spare.h"
 #include "os/tools.h"
 #include "pages/hold.h"
 #include "util/memory.h"
 
-/* Closes what no other window covers. The window's count is 0. */
-static void close_window(struct xpfo_tenant *tenant, const struct window *window)
+/* The window's count is 0. */
+static void close_window(struct xpfo_tenant *tenant, struct window *window)
 {
-	for (size_t done = 0, step; done < window->len; done += step) {
-		const char *addr = window->addr + done;
-
-		if ((step = windows_gap(tenant, addr, window->len - done)))
-			run_hide(run_part(window->run, done >> page_shift, step >> page_shift), tenant->entry.key);
-		else
-			for (const struct window *other = tenant->mapped.windows; other; other = other->next)
-				step = max(step, window_covers(other, addr));
-	}
-	tools_defined(window->addr, window->len);
+	tools_defined(window->range.start, window->range.len);
+	window_remove(tenant, window);
 	os_spares_release(1);
 }
 
@@ -47,85 +41,60 @@ static void put_window(struct xpfo_tenant *tenant, struct window *window)
 	pthread_mutex_lock(&tenant->lock);
 	if (atomic_fetch_sub(&window->count, 1) == 1) {
 		close_window(tenant, window);
-		tenant->mapped.open_windows--;
 		hold_unblocked(tenant);
 	}
 	tenant_unlock(tenant);
 }
 
-static bool is_on(const struct window *window, const void *addr, size_t len)
+/* Counts the caller into an open window on the range. */
+static struct window *share_window(struct xpfo_tenant *tenant, struct range range)
 {
-	return load_relaxed(&window->addr) == addr && load_relaxed(&window->len) == len;
-}
+	atomic_size_t *section = grace_enter();
+	struct window *window = window_find(tenant, range);
 
-/* Counts the caller into an open window on the range, which has perhaps just been reused for another. */
-static struct window *share_window(struct xpfo_tenant *tenant, const void *addr, size_t len)
-{
-	struct window *window = tenant->mapped.windows;
-
-	while (window && !(is_on(window, addr, len) && step_count(window, 0, 1)))
-		window = window->next;
+	if (window && !step_count(window, 0, 1))
+		window = NULL;
+	grace_exit(section);
 	return window;
 }
 
-static int idle_window(struct xpfo_tenant *tenant, struct window **out)
+static int open_window(struct xpfo_tenant *tenant, struct range range, struct window **out)
 {
-	struct window *window = tenant->mapped.windows;
-
-	if (tenant->mapped.open_windows == XPFO_KMAP_MAX)
-		return fail(ENOMEM, "the tenant has XPFO_KMAP_MAX windows");
-	while (window && window->count)
-		window = window->next;
-	if (!window) {
-		if (!(window = own_calloc(1, sizeof(*window))))
-			return fail_no_memory();
-		window->next = tenant->mapped.windows;
-		tenant->mapped.windows = window;
-	}
-	*out = window;
-	return 0;
-}
-
-static int open_window(struct xpfo_tenant *tenant, void *addr, size_t len, struct window **out)
-{
-	struct window *window;
 	struct piece piece;
 
-	if ((*out = share_window(tenant, addr, len)))
+	if ((*out = share_window(tenant, range)))
 		return 0;
-	if (!piece_find(tenant, addr, len, PAGE_OWNED, &piece))
+	if (!piece_find(tenant, range.start, range.len, PAGE_OWNED, &piece))
 		return fail(EINVAL, "the tenant does not own the whole range");
+	if (tenant->mapped.open_windows == XPFO_KMAP_MAX)
+		return fail(ENOMEM, "the tenant has XPFO_KMAP_MAX windows");
+
+	int err = os_mappings_take();
 
 	/* The window may merge with open neighbours, and closing it must not fail. */
-	int err = idle_window(tenant, &window);
-
 	if (err || (err = os_spares_reserve(1)))
 		return err;
-	store_relaxed(&window->addr, addr);
-	store_relaxed(&window->len, len);
-	window->run = piece.run;
-	if ((err = flush_show(&tenant->pool->flush, piece.run, tenant->entry.key))) {
-		close_window(tenant, window);
+	if ((err = window_add(tenant, piece.run, out))) {
+		os_spares_release(1);
 		return err;
 	}
-	tools_defined(run_host(window->run), len);
-	/* Pairs with step_count(): whoever shares the window sees its range, and finds it open. */
-	store_release(&window->count, 1);
-	tenant->mapped.open_windows++;
-	*out = window;
+	if ((err = flush_show(&tenant->pool->flush, piece.run, tenant->entry.key))) {
+		close_window(tenant, *out);
+		return err;
+	}
+	tools_defined(run_host(piece.run), range.len);
+	/* Pairs with step_count(): whoever shares the window finds it open. */
+	store_release(&(*out)->count, 1);
 	return 0;
 }
 
-static int get_window(struct xpfo_tenant *tenant, void *addr, size_t len, struct window **out)
+static int get_window(struct xpfo_tenant *tenant, struct range range, struct window **out)
 {
-	if ((*out = share_window(tenant, addr, len))) {
-		if (likely(is_on(*out, addr, len)))
-			return 0;
-		put_window(tenant, *out);
-	}
+	if ((*out = share_window(tenant, range)))
+		return 0;
 	pthread_mutex_lock(&tenant->lock);
 
-	int err = open_window(tenant, addr, len, out);
+	int err = open_window(tenant, range, out);
 
 	tenant_unlock(tenant);
 	return err;
@@ -153,7 +122,7 @@ int xpfo_kmap(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
 
 	if (err || (err = check_pages(addr, len)) || (err = thread_admit(tenant, XPFO_FOREVER)))
 		return err;
-	if ((err = make_room_for_map()) || (err = get_window(tenant, addr, len, &window))) {
+	if ((err = make_room_for_map()) || (err = get_window(tenant, (struct range){addr, len}, &window))) {
 		thread_depart();
 		return err;
 	}
@@ -165,8 +134,9 @@ int xpfo_kmap(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
 static void unmap(unsigned index)
 {
 	put_window(self.admitted, self.maps[index]);
-	for (self.map_count--; index < self.map_count; index++)
-		self.maps[index] = self.maps[index + 1];
+	self.map_count--;
+	memmove((void *)(self.maps + index), (void *)(self.maps + index + 1),
+	        (self.map_count - index) * sizeof(*self.maps));
 	thread_depart();
 }
 
@@ -177,7 +147,7 @@ int xpfo_kunmap(struct xpfo_tenant *tenant, void *addr, size_t len)
 	if (err)
 		return err;
 	for (unsigned i = self.map_count; self.admitted == tenant && i--;) {
-		if (is_on(self.maps[i], addr, len)) {
+		if (self.maps[i]->range.start == addr && self.maps[i]->range.len == len) {
 			unmap(i);
 			return 0;
 		}

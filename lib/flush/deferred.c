@@ -101,10 +101,9 @@ static void heavy_fence(void)
 	light_fence(false);
 	if (!load_relaxed(&lean_on_barrier) || !os_barrier())
 		return;
-	/* Owners fence for themselves from now on. Stores that they made before that land long before this ends. */
+	/* Owners fence for themselves from now on. */
 	atomic_store(&lean_on_barrier, false);
-	for (uint64_t until = os_deadline(NS_PER_MS); os_now() < until;)
-		os_sleep(NS_PER_MS);
+	os_wait_for_stores();
 }
 
 static void own(struct queue *queue, bool has_barrier)

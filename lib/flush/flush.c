@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "os/mappings.h"
 #include "os/spare.h"
 #include "util/error.h"
 
@@ -48,12 +49,16 @@ int xpfo_policy_find(const char *name, enum xpfo_policy *out)
 
 static int open_range(char *host, size_t len)
 {
-	return os_protect(host, len, OS_OPEN, OS_NO_KEY);
+	int err = os_mappings_take();
+
+	return err ? err : os_protect(host, len, OS_OPEN, OS_NO_KEY);
 }
 
 static int open_extent(struct frame_run all)
 {
-	return run_show(all, OS_NO_KEY);
+	int err = os_mappings_take();
+
+	return err ? err : run_show(all, OS_NO_KEY);
 }
 
 const struct host_view *flush_host_view(const struct flush *flush)
@@ -140,6 +145,10 @@ int flush_revoke_now(struct flush *flush, char *host, size_t len)
 
 int flush_zero_and_revoke(struct flush *flush, char *host, size_t len)
 {
+	int err = os_mappings_take();
+
+	if (err)
+		return err;
 	memset(host, 0, len);
 	return flush->policy->revoke(flush, host, len);
 }

@@ -18,8 +18,21 @@ void frames_init(struct frames *frames, size_t max_bytes, const struct host_view
 	};
 	list_init(&frames->segments);
 	list_init(&frames->host_extents);
+	list_init(&frames->stuck_extents);
 	list_init(&frames->graves);
 	list_init(&frames->unswept);
+}
+
+size_t frames_resident(struct frames *frames)
+{
+	struct segment *segment;
+	size_t bytes = 0;
+
+	pthread_mutex_lock(&frames->lock);
+	list_for_each (segment, &frames->segments, struct segment, link)
+		bytes += os_file_bytes(&segment->file);
+	pthread_mutex_unlock(&frames->lock);
+	return bytes >> page_shift;
 }
 
 bool frames_charge(struct frames *frames, size_t pages)
@@ -162,7 +175,53 @@ int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t need
 	return 0;
 }
 
-void extent_abandon(struct extent *extent)
+static void destroy(struct extent *extent, size_t used)
+{
+	struct segment *segment = extent->segment;
+	struct frames *frames = segment->frames;
+	struct frame_run all = extent_run(extent);
+
+	atomic_store(&extent->tenant, OWNER_GONE);
+
+	struct loose *loose = extent->loose;
+
+	if (loose) {
+		pthread_mutex_lock(&frames->lock);
+		list_remove(&loose->link);
+		extent->loose = NULL;
+		pthread_mutex_unlock(&frames->lock);
+	}
+	/* This makes the extent like the guards on either side, so mappings merge and none is split. */
+	if (load_relaxed(&extent->host_used))
+		run_hide(all, OS_NO_KEY);
+	/* Whole huge pages, so this cuts off any I/O that still pins a frame. */
+	run_punch(run_part(all, 0, used));
+
+	/* A policy that stays behind only costs speed. */
+	for (unsigned tries = 0; extent->placed && tries < OS_TRIES; tries++)
+		extent->placed = place(extent, OS_ANY_NODE) != 0;
+	size_t stuck = loose ? loose->stuck : 0;
+
+	if (loose) {
+		frames_uncharge(frames, stuck);
+		grace_wait();
+		loose_destroy(loose);
+	}
+
+	pthread_mutex_lock(&frames->lock);
+	frames->stuck_pages -= stuck;
+	graves_bury_extent(extent);
+	if (!segment->slots_live)
+		segment_emptied(segment);
+	pthread_mutex_unlock(&frames->lock);
+}
+
+void extent_destroy(struct extent *extent)
+{
+	destroy(extent, extent_pages(extent));
+}
+
+void extent_abandon(struct extent *extent, size_t used)
 {
 	struct frames *frames = extent->segment->frames;
 
@@ -174,37 +233,5 @@ void extent_abandon(struct extent *extent)
 	atomic_store(&extent->tenant, OWNER_GONE);
 	pthread_mutex_unlock(&frames->lock);
 	if (unused)
-		extent_destroy(extent);
-}
-
-void extent_destroy(struct extent *extent)
-{
-	struct segment *segment = extent->segment;
-	struct frames *frames = segment->frames;
-	struct frame_run all = extent_run(extent);
-
-	atomic_store(&extent->tenant, OWNER_GONE);
-
-	struct loose *loose = atomic_exchange(&extent->loose, NULL);
-
-	/* This makes the extent like the guards on either side, so mappings merge and none is split. */
-	if (load_relaxed(&extent->host_used))
-		run_hide(all, OS_NO_KEY);
-	/* Whole huge pages, so this cuts off any I/O that still pins a frame. */
-	run_punch(all);
-
-	/* A policy that stays behind only costs speed. */
-	for (unsigned tries = 0; extent->placed && tries < OS_TRIES; tries++)
-		extent->placed = place(extent, OS_ANY_NODE) != 0;
-	if (loose) {
-		os_set_apart(run_view(all), run_len(all), false);
-		grace_wait();
-		loose_destroy(loose);
-	}
-
-	pthread_mutex_lock(&frames->lock);
-	graves_bury_extent(extent);
-	if (!segment->slots_live)
-		segment_emptied(segment);
-	pthread_mutex_unlock(&frames->lock);
+		destroy(extent, load_relaxed(&extent->host_used) ? extent_pages(extent) : used);
 }

@@ -29,19 +29,20 @@ struct xpfo_tenant;
 #define OWNER_NOBODY ((struct xpfo_tenant *)2)   /* being freed, or not safe to reuse before the whole extent is */
 #define OWNER_RETURNED ((struct xpfo_tenant *)3) /* freed, and waiting for the extent's tenant to collect it */
 #define OWNER_GONE ((struct xpfo_tenant *)4)     /* freed by a tenant, whose pointers to it must keep faulting */
+#define OWNER_STUCK ((struct xpfo_tenant *)5)    /* freed, but still part of a huge page, and so still charged */
 
 static inline bool is_tenant(const struct xpfo_tenant *owner)
 {
-	return (uintptr_t)owner > (uintptr_t)OWNER_GONE;
+	return (uintptr_t)owner > (uintptr_t)OWNER_STUCK;
 }
 
 struct loose {
 	size_t pages;
 	size_t out;                      /* frames that the host or a tenant holds, or that are being freed */
-	size_t gone;                     /* frames that are OWNER_GONE */
+	size_t gone, stuck;              /* frames that are OWNER_GONE and OWNER_STUCK */
 	size_t returned_lo, returned_hi; /* bounds of the OWNER_RETURNED frames */
 	struct runs runs;                /* in a host extent: what is not free */
-	struct list link;                /* in a host extent: in frames->host_extents */
+	struct list link; /* in frames->host_extents, or else in frames->stuck_extents while any is stuck */
 	struct extent *extent;
 	uint16_t *flags; /* for the tenant that owns the frame, under its lock */
 	_Atomic(struct xpfo_tenant *) owner[];
@@ -102,13 +103,14 @@ struct host_view {
 
 struct frames {
 	pthread_mutex_t lock; /* guards the segments and loose tables; taken after a tenant's lock */
-	struct list segments, host_extents;
+	struct list segments, host_extents, stuck_extents;
 	struct list graves, unswept; /* buried extents, oldest first; the second still have their page tables */
 	size_t buried_slots, unswept_slots;
 	size_t slots, slots_made; /* in the segments that there are, and in all that there have been */
 	size_t host_pages;        /* owned by the host */
-	size_t max_pages;         /* the pool's cap */
-	atomic_size_t charged;    /* host pages, tenants' pages and their cached pages; at most max_pages */
+	size_t stuck_pages;
+	size_t max_pages;      /* the pool's cap */
+	atomic_size_t charged; /* host, stuck and held pages; at most max_pages */
 	const struct host_view *host_view;
 };
 
@@ -194,6 +196,9 @@ static inline size_t frames_room(const struct frames *frames)
 	return frames->max_pages - load_relaxed(&frames->charged);
 }
 
+/* The pages that the kernel holds for the pool. */
+size_t frames_resident(struct frames *frames);
+
 /* Counts pages against the pool's cap; false if they do not fit. */
 MUST_USE bool frames_charge(struct frames *frames, size_t pages);
 void frames_uncharge(struct frames *frames, size_t pages);
@@ -205,8 +210,11 @@ MUST_USE int extent_create_locked(struct frames *frames, size_t needed, size_t w
 MUST_USE int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t needed, size_t wanted, int node,
                            struct extent **out);
 
-/* The tenant has closed its view and is gone. The extent lives on while any frame taken from it does. */
-void extent_abandon(struct extent *extent);
+/*
+ * The tenant has closed its view and is gone, and its pages all lie in the first used frames. The extent lives on while
+ * any frame taken from it does.
+ */
+void extent_abandon(struct extent *extent, size_t used);
 
 /* Wipes an extent that nobody uses, and buries it. */
 void extent_destroy(struct extent *extent);

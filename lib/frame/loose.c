@@ -48,7 +48,7 @@ int loose_prepare(struct extent *extent)
 
 static bool is_out(const struct xpfo_tenant *owner)
 {
-	return owner != OWNER_HOME && owner != OWNER_RETURNED && owner != OWNER_GONE;
+	return owner != OWNER_HOME && owner != OWNER_RETURNED && owner != OWNER_GONE && owner != OWNER_STUCK;
 }
 
 /* The frames of run all have one owner. */
@@ -56,9 +56,14 @@ static void assign(struct frame_run run, struct xpfo_tenant *owner)
 {
 	struct loose *loose = run.extent->loose;
 	struct xpfo_tenant *before = load_relaxed(&loose->owner[run.first]);
+	size_t stuck = run.n * (owner == OWNER_STUCK) - run.n * (before == OWNER_STUCK);
 
 	loose->out += run.n * is_out(owner) - run.n * is_out(before);
 	loose->gone += run.n * (owner == OWNER_GONE) - run.n * (before == OWNER_GONE);
+	loose->stuck += stuck;
+	frames_of(run.extent)->stuck_pages += stuck;
+	if (owner == OWNER_STUCK && list_empty(&loose->link))
+		list_append(&frames_of(run.extent)->stuck_extents, &loose->link);
 	frames_of(run.extent)->host_pages += run.n * (owner == OWNER_HOST) - run.n * (before == OWNER_HOST);
 	for (size_t i = 0; i < run.n; i++)
 		store_release(&loose->owner[run.first + i], owner);
@@ -259,20 +264,28 @@ static bool is_surplus(struct extent *extent)
 	return false;
 }
 
+/* The frames come back only with their whole extent. */
+static void write_off(struct frame_run run)
+{
+	assign(run, OWNER_NOBODY);
+	run.extent->loose->out -= run.n;
+}
+
 void loose_free(struct frame_run run, enum loose_source source, bool open)
 {
 	struct extent *extent = run.extent;
 	struct frames *frames = frames_of(extent);
 	struct loose *loose = extent->loose;
-	bool reusable = run_cut_off(run);
+	bool reusable = run_cut_off(run), stuck = !reusable && !extent->for_host;
 
 	if (reusable && !open)
 		reusable = !run_restore(run);
 
 	pthread_mutex_lock(&frames->lock);
-	if (!reusable) {
-		assign(run, OWNER_NOBODY);
-		loose->out -= run.n;
+	if (stuck) {
+		assign(run, OWNER_STUCK);
+	} else if (!reusable) {
+		write_off(run);
 	} else if (source == FROM_DESTROYED_TENANT || (source == FROM_TENANT && extent->for_host)) {
 		assign(run, OWNER_GONE);
 	} else {
@@ -286,7 +299,7 @@ void loose_free(struct frame_run run, enum loose_source source, bool open)
 	if (surplus)
 		list_remove(&loose->link);
 	pthread_mutex_unlock(&frames->lock);
-	frames_uncharge(frames, run.n);
+	frames_uncharge(frames, stuck ? 0 : run.n);
 	if (surplus)
 		extent_destroy(extent);
 }
@@ -308,4 +321,43 @@ bool loose_find_returned(struct extent *extent, struct frame_run *out)
 	}
 	pthread_mutex_unlock(&frames_of(extent)->lock);
 	return out->n;
+}
+
+void loose_retry_stuck(struct frames *frames)
+{
+	pthread_mutex_lock(&frames->lock);
+	for (struct list *link = frames->stuck_extents.next, *next; link != &frames->stuck_extents; link = next) {
+		struct loose *loose = container_of(link, struct loose, link);
+
+		next = link->next;
+		for (size_t at = 0, n; at < loose->pages; at += max(n, 1)) {
+			struct frame_run run = {loose->extent, at,
+			                        n = count_owned(loose, at, loose->pages, OWNER_STUCK)};
+
+			if (n && run_cut_off(run)) {
+				write_off(run);
+				frames_uncharge(frames, n);
+			}
+		}
+		if (!loose->stuck)
+			list_remove(link);
+	}
+	pthread_mutex_unlock(&frames->lock);
+}
+
+void loose_punch_free(struct frames *frames)
+{
+	struct loose *loose;
+
+	pthread_mutex_lock(&frames->lock);
+	list_for_each (loose, &frames->host_extents, struct loose, link) {
+		for (size_t at = 0, n; at < loose->pages; at += n) {
+			const struct xpfo_tenant *owner = load_relaxed(&loose->owner[at]);
+
+			n = count_owned(loose, at, loose->pages, owner);
+			if (!is_out(owner))
+				run_punch((struct frame_run){loose->extent, at, n});
+		}
+	}
+	pthread_mutex_unlock(&frames->lock);
 }

@@ -17,7 +17,7 @@ MUST_USE int loose_claim(struct frames *frames, const void *host, size_t n, stru
 /* Gives an extent its table, so that loose_assign() cannot fail. */
 MUST_USE int loose_prepare(struct extent *extent);
 
-/* Records a new owner: the host, a tenant or OWNER_HOME. */
+/* Records a new owner: the host, a tenant, OWNER_HOME or OWNER_STUCK. */
 void loose_assign(struct frame_run run, struct xpfo_tenant *owner);
 
 /* Who had the frames last, which decides how soon their addresses may be reused. */
@@ -35,3 +35,9 @@ void loose_return_due(struct extent *extent);
 
 /* Finds the lowest run of OWNER_RETURNED frames. They stay so until they are assigned. */
 bool loose_find_returned(struct extent *extent, struct frame_run *out);
+
+/* Frees the OWNER_STUCK frames whose huge page is no longer in use. */
+void loose_retry_stuck(struct frames *frames);
+
+/* Returns what stray accesses have brought into the free frames of host extents. */
+void loose_punch_free(struct frames *frames);

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* A heap's life, and the caches that threads attach to it. */
+#include "heap/cache.h"
 
 #include "heap/checked.h"
 #include "heap/slab.h"
 #include "os/tools.h"
-#include "pages/hold.h"
-#include "tenant/self.h"
 #include "util/memory.h"
 
 static struct heap *heap_from(struct tenant_heap *hooks)
@@ -14,8 +13,13 @@ static struct heap *heap_from(struct tenant_heap *hooks)
 	return container_of(hooks, struct heap, hooks);
 }
 
-static size_t live_bytes(struct tenant_heap *hooks)
+size_t heap_live_bytes(struct xpfo_tenant *tenant)
 {
+	struct tenant_heap *hooks = load_acquire(&tenant->heap);
+
+	if (!hooks)
+		return 0;
+
 	struct heap *heap = heap_from(hooks);
 
 	pthread_mutex_lock(&heap->lock);
@@ -26,34 +30,97 @@ static size_t live_bytes(struct tenant_heap *hooks)
 	return bytes - min(bytes, heap->red_bytes);
 }
 
-static void trim(struct tenant_heap *hooks)
+/* Called with the heap's lock. */
+static void make_idle(struct cache *cache)
+{
+	struct heap *heap = cache->heap;
+
+	slabs_collect(cache);
+	cache->holder = NULL;
+	cache->next_idle = heap->idle;
+	heap->idle = cache;
+	if (!--heap->attached)
+		spans_tidy(heap);
+}
+
+static bool is_anothers(const struct cache *cache)
+{
+	return cache->holder && cache->holder != &self && !cache->borrowed;
+}
+
+/* Takes their caches from the other threads that are not using them just now. Called with the heap's lock. */
+static void evict_others(struct heap *heap)
+{
+	bool any = false;
+
+	for (struct cache *cache = heap->caches; cache; cache = cache->next) {
+		if (is_anothers(cache)) {
+			cache->holder->evicted = any = true;
+			cache->holder->fast = NULL;
+		}
+	}
+	if (any && (!pool_has(heap->tenant->pool, XPFO_FEATURE_MEMBARRIER) || os_barrier()))
+		os_wait_for_stores();
+	for (struct cache *cache = heap->caches; any && cache; cache = cache->next) {
+		if (!is_anothers(cache))
+			continue;
+		/* A thread that was in the heap a moment ago may have set fast again. */
+		if (cache->holder->in_heap || cache->holder->fast)
+			cache->holder->evicted = false;
+		else
+			make_idle(cache);
+	}
+}
+
+static bool trim(struct tenant_heap *hooks)
 {
 	struct heap *heap = heap_from(hooks);
 	struct cache *borrowed;
+	bool others = false;
 
-	if (tools.asan && !cache_attach(heap->tenant, &borrowed)) {
+	if (tools.asan && !cache_borrow(heap->tenant, &borrowed)) {
 		quarantine_drain(borrowed, 0);
-		cache_detach(borrowed);
+		cache_return(borrowed);
 	}
 	pthread_mutex_lock(&heap->lock);
-	for (struct cache *cache = heap->caches; cache; cache = cache->next)
-		if (!cache->attached || cache == self.cache)
+	if (heap->slab_pages)
+		evict_others(heap);
+	for (struct cache *cache = heap->caches; cache; cache = cache->next) {
+		if (!cache->holder || cache->holder == &self)
 			slabs_trim(cache);
+		else
+			others = true;
+	}
+	if (!others)
+		spans_shrink(heap);
+
+	bool all = !heap->attached;
+
 	pthread_mutex_unlock(&heap->lock);
+	return all;
 }
 
 static void detach(struct tenant_heap *hooks)
 {
-	(void)hooks;
-	/* Some of its slabs may be empty, and the keeper takes those once the tenant is idle. */
-	if (cache_detach(self.cache) > KEPT_BYTES)
-		keeper_watch(self.tenant);
-	self.cache = self.fast = NULL;
+	struct heap *heap = container_of(hooks, struct heap, hooks);
+
+	pthread_mutex_lock(&heap->lock);
+	if (load_relaxed(&self.evicted))
+		store_relaxed(&self.evicted, false);
+	else
+		make_idle(self.cache);
+	self.cache = NULL;
+	store_relaxed(&self.fast, NULL);
+	heap_watch(heap);
+	pthread_mutex_unlock(&heap->lock);
 }
 
-static void destroy(struct tenant_heap *hooks)
+void heap_destroy(struct xpfo_tenant *tenant)
 {
-	struct heap *heap = heap_from(hooks);
+	if (!tenant->heap)
+		return;
+
+	struct heap *heap = heap_from(tenant->heap);
 
 	quarantine_destroy(heap);
 	spans_free_all(heap);
@@ -66,7 +133,7 @@ static void destroy(struct tenant_heap *hooks)
 
 static struct heap *heap_of(struct xpfo_tenant *tenant)
 {
-	static const struct tenant_heap_ops ops = {live_bytes, trim, detach, destroy};
+	static const struct tenant_heap_ops ops = {trim, detach};
 	struct tenant_heap *hooks = load_acquire(&tenant->heap);
 
 	if (likely(hooks))
@@ -85,14 +152,9 @@ static struct heap *heap_of(struct xpfo_tenant *tenant)
 	return heap_from(hooks);
 }
 
-int cache_attach(struct xpfo_tenant *tenant, struct cache **out)
+/* Called with the heap's lock. */
+static struct cache *take_idle(struct heap *heap, bool borrowed)
 {
-	struct heap *heap = heap_of(tenant);
-
-	if (!heap)
-		return fail_no_memory();
-	pthread_mutex_lock(&heap->lock);
-
 	struct cache *cache = heap->idle;
 
 	if (cache) {
@@ -101,30 +163,52 @@ int cache_attach(struct xpfo_tenant *tenant, struct cache **out)
 		cache->heap = heap;
 		cache->next = heap->caches;
 		heap->caches = cache;
+	} else {
+		return NULL;
 	}
-	if (cache) {
-		cache->attached = true;
-		heap->attached++;
-	}
-	pthread_mutex_unlock(&heap->lock);
-	*out = cache;
-	return cache ? 0 : fail_no_memory();
+	cache->holder = &self;
+	cache->borrowed = borrowed;
+	heap->attached++;
+	/* What the thread frees from now on may empty a slab. */
+	tenant_note_reclaimable(heap->tenant);
+	return cache;
 }
 
-size_t cache_detach(struct cache *cache)
+int cache_borrow(struct xpfo_tenant *tenant, struct cache **out)
 {
-	struct heap *heap = cache->heap;
+	struct heap *heap = heap_of(tenant);
 
+	if (!heap)
+		return fail_no_memory();
 	pthread_mutex_lock(&heap->lock);
-	slabs_collect(cache);
-	cache->attached = false;
-	cache->next_idle = heap->idle;
-	heap->idle = cache;
-	if (!--heap->attached)
-		spans_tidy(heap);
-
-	size_t slab_bytes = heap->slab_pages << page_shift;
-
+	*out = take_idle(heap, true);
 	pthread_mutex_unlock(&heap->lock);
-	return slab_bytes;
+	return *out ? 0 : fail_no_memory();
+}
+
+void cache_return(struct cache *cache)
+{
+	pthread_mutex_lock(&cache->heap->lock);
+	make_idle(cache);
+	pthread_mutex_unlock(&cache->heap->lock);
+}
+
+int cache_attach(void)
+{
+	thread_refresh();
+	if (!self.tenant)
+		return fail(EPERM, "the thread is not inside a tenant");
+	if (unlikely(!self.cache || load_relaxed(&self.evicted))) {
+		struct heap *heap = heap_of(self.tenant);
+
+		if (!heap)
+			return fail_no_memory();
+		pthread_mutex_lock(&heap->lock);
+		if (atomic_exchange(&self.evicted, false) || !self.cache)
+			self.cache = take_idle(heap, false);
+		pthread_mutex_unlock(&heap->lock);
+	}
+	if (!(self.tenant->flags & XPFO_TENANT_WIPE) && !tools.asan && !tools.tsan)
+		store_relaxed(&self.fast, self.cache);
+	return self.cache ? 0 : fail_no_memory();
 }

@@ -1,33 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* The heap's public calls. Each tries the thread's cache first, and leaves everything else to a slow twin. */
 #include "enter/fault.h"
+#include "heap/cache.h"
 #include "heap/checked.h"
 #include "heap/slab.h"
 #include "os/process.h"
 #include "os/thread.h"
 #include "os/tools.h"
-#include "tenant/self.h"
-
-/* The cache that the fast paths may use, or NULL. */
-static inline struct cache *fast_cache(void)
-{
-	return thread_is_fresh() ? self.fast : NULL;
-}
-
-static int attach(void)
-{
-	thread_refresh();
-	if (likely(self.cache))
-		return 0;
-	if (!self.tenant)
-		return fail(EPERM, "the thread is not inside a tenant");
-
-	int err = cache_attach(self.tenant, &self.cache);
-
-	if (!(self.tenant->flags & XPFO_TENANT_WIPE) && !tools.asan && !tools.tsan)
-		self.fast = self.cache;
-	return err;
-}
 
 static int alloc_in(struct cache *cache, size_t size, size_t alignment, bool zeroed, void **out)
 {
@@ -41,27 +20,30 @@ static complaint find_in(struct cache *cache, const void *ptr, struct span **spa
 
 static NOINLINE void *alloc_slowly(size_t size, size_t alignment, bool zeroed)
 {
-	void *block;
-	int saved = errno, err = attach();
+	void *block = NULL;
+	int saved = errno;
 
-	if (err || (err = alloc_in(self.cache, size, alignment, zeroed, &block))) {
-		errno = err == -EPERM && !self.tenant ? EPERM : ENOMEM;
-		return NULL;
-	}
-	errno = saved;
-	return block;
+	cache_use_begin();
+
+	int err = cache_attach();
+
+	if (!err)
+		err = alloc_in(self.cache, size, alignment, zeroed, &block);
+	cache_use_end();
+	errno = !err ? saved : self.tenant ? ENOMEM : EPERM;
+	return err ? NULL : block;
 }
 
 static inline void *alloc_quickly(size_t size)
 {
-	struct cache *cache = fast_cache();
+	cache_use_begin();
 
-	if (unlikely(!cache) || unlikely(size > SMALL_MAX))
-		return NULL;
+	struct cache *cache = cache_fast();
+	struct span *slab = likely(cache) && likely(size <= SMALL_MAX) ? cache->bins[class_of(size)] : NULL;
+	void *block = likely(slab) ? slab_take(slab) : NULL;
 
-	struct span *slab = cache->bins[class_of(size)];
-
-	return likely(slab) ? slab_take(slab) : NULL;
+	cache_use_end();
+	return block;
 }
 
 static inline void *alloc(size_t size)
@@ -135,35 +117,46 @@ static struct cache *cache_for(const char *call, const void *ptr)
 	thread_refresh();
 	if (!self.tenant)
 		heap_misuse(call, ptr, NULL, "");
-	for (unsigned tries = 1; attach(); tries++)
+	for (unsigned tries = 1; cache_attach(); tries++)
 		if (tries == OS_TRIES)
 			die("a block cannot be checked: malloc has no memory for a thread's cache");
 	return self.cache;
 }
 
+/* It ends the use of the cache that its caller began. */
 static NOINLINE void free_slowly(void *ptr)
 {
-	complaint why;
+	complaint why = NULL;
 	int saved = errno;
 
-	if (!ptr)
-		return;
-	free_in(cache_for("free", ptr), ptr, &why);
+	if (ptr)
+		free_in(cache_for("free", ptr), ptr, &why);
+	cache_use_end();
 	if (why)
 		heap_misuse("free", ptr, self.tenant, why);
 	errno = saved;
 }
 
+static NOINLINE void retire_slowly(struct cache *cache, struct span *slab)
+{
+	slab_retire(cache, slab);
+	cache_use_end();
+}
+
 static inline void release(void *ptr)
 {
-	struct cache *cache = fast_cache();
+	cache_use_begin();
+
+	struct cache *cache = cache_fast();
 	size_t index;
 	struct span *slab = find_quickly(cache, ptr, &index);
 
-	if (likely(slab))
-		slab_put(cache, slab, index);
-	else
+	if (unlikely(!slab))
 		free_slowly(ptr);
+	else if (unlikely(slab_put(cache, slab, index)))
+		retire_slowly(cache, slab);
+	else
+		cache_use_end();
 }
 
 void xpfo_free(void *ptr)
@@ -175,7 +168,7 @@ void xpfo_free(void *ptr)
 static struct span *find(const char *call, const void *ptr, size_t *size)
 {
 	size_t index;
-	struct span *span = find_quickly(fast_cache(), ptr, &index);
+	struct span *span = find_quickly(cache_fast(), ptr, &index);
 
 	if (likely(span)) {
 		*size = span->size;
@@ -193,18 +186,25 @@ size_t xpfo_usable_size(const void *ptr)
 {
 	size_t size = 0;
 
+	cache_use_begin();
 	if (ptr)
 		find("usable_size", ptr, &size);
+	cache_use_end();
 	return size;
 }
 
 static NOINLINE void *resize(void *ptr, size_t size)
 {
 	size_t had;
-	struct span *span = find("realloc", ptr, &had);
 
+	cache_use_begin();
+
+	struct span *span = find("realloc", ptr, &had);
 	/* Like its own realloc, ASan's always moves, which shows up stale pointers. */
-	if (!tools.asan && block_resize(self.cache, span, ptr, size))
+	bool resized = !tools.asan && block_resize(self.cache, span, ptr, size);
+
+	cache_use_end();
+	if (resized)
 		return ptr;
 
 	int saved = errno;
@@ -236,17 +236,21 @@ static int borrow_cache(struct xpfo_tenant *tenant, struct cache **out)
 
 	if (err)
 		return err;
-	if (tenant != xpfo_current())
-		return tenant->dead ? fail_destroyed() : cache_attach(tenant, out);
-	err = attach();
+	if (tenant != thread_tenant())
+		return tenant->dead ? fail_destroyed() : cache_borrow(tenant, out);
+	cache_use_begin();
+	if ((err = cache_attach()))
+		cache_use_end();
 	*out = self.cache;
 	return err;
 }
 
 static void return_cache(struct cache *cache)
 {
-	if (cache != self.cache)
-		cache_detach(cache);
+	if (cache->heap->tenant == thread_tenant())
+		cache_use_end();
+	else
+		cache_return(cache);
 }
 
 int xpfo_tenant_malloc(struct xpfo_tenant *tenant, size_t size, void **out)

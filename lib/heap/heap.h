@@ -55,7 +55,8 @@ struct cache {
 	struct heap *heap;
 	struct cache *next, *next_idle;
 	_Atomic(struct span *) pending; /* its slabs with remote frees; changes under the heap's lock */
-	bool attached;                  /* if not, whoever holds the heap's lock acts as its owner */
+	struct thread *holder;          /* if NULL, whoever holds the heap's lock acts as its owner */
+	bool borrowed;                  /* for one call, from outside */
 	struct span *bins[CLASS_COUNT]; /* rings of slabs; allocation is from the first, and only it may be empty */
 };
 
@@ -87,13 +88,12 @@ static inline size_t block_size(const struct span *span)
 	return span->size ? span->size : (size_t)span->pages << page_shift;
 }
 
-/* cache.c */
-
-/* Takes an idle cache of the tenant's heap, making either if need be. */
-MUST_USE int cache_attach(struct xpfo_tenant *tenant, struct cache **out);
-
-/* Returns the size of all the heap's slabs. */
-size_t cache_detach(struct cache *cache);
+/* Has the keeper take the heap's empty slabs once the tenant is idle, unless they can only be few. Needs the lock. */
+static inline void heap_watch(struct heap *heap)
+{
+	if (heap->slab_pages << page_shift > 64 * KIB)
+		keeper_watch(heap->tenant);
+}
 
 /* span.c */
 
@@ -113,6 +113,10 @@ size_t spans_live_bytes(struct heap *heap);
 
 /* Frees the records that only an attached cache could have been reading. Called with the heap's lock. */
 void spans_tidy(struct heap *heap);
+
+/* The same, and also cuts the maps down to what is in use. It takes time for each page that they cover. */
+void spans_shrink(struct heap *heap);
+
 void spans_free_all(struct heap *heap);
 
 /* block.c: blocks of any size, for a cache that the caller has attached. */

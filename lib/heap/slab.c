@@ -93,7 +93,7 @@ static void deliver(struct cache *cache, struct span *slab)
 {
 	struct cache *owner = adopt_if_full(cache, slab);
 
-	if (owner == cache || !owner->attached) {
+	if (owner == cache || !owner->holder) {
 		merge(owner, slab);
 		return;
 	}
@@ -101,6 +101,8 @@ static void deliver(struct cache *cache, struct span *slab)
 	slab->next_pending = load_relaxed(&owner->pending);
 	store_relaxed(&owner->pending, slab);
 	store_relaxed(&owner->pages, 0);
+	/* The owner may be idle, and never collect. */
+	heap_watch(cache->heap);
 }
 
 void slabs_collect(struct cache *cache)
@@ -158,10 +160,10 @@ complaint slab_free(struct cache *cache, struct span *slab, size_t index)
 
 	if (adopt_if_full(cache, slab) != cache)
 		why = free_remotely(cache, slab, index);
-	else if (slab_is_live(slab, index))
-		slab_put(cache, slab, index);
-	else
+	else if (!slab_is_live(slab, index))
 		why = DOUBLE_FREE;
+	else if (slab_put(cache, slab, index))
+		slab_retire(cache, slab);
 	collect_if_any(cache);
 	return why;
 }
@@ -220,13 +222,18 @@ static int refill(struct cache *cache, unsigned bin)
 
 	int err = span_create(heap, request, bin, &slab);
 
-	/* Near a cap, the smallest slab will do. */
+	/* Near a cap, other threads' slabs may have free blocks, and failing that the smallest slab will do. */
 	if (err) {
+		heap->hooks.ops->trim(&heap->hooks);
+		pthread_mutex_lock(&heap->lock);
+
+		bool found = cache->bins[bin] || steal(cache, bin);
+
+		pthread_mutex_unlock(&heap->lock);
+		if (found)
+			return 0;
 		request = (struct page_request){.n = round_up(class_size(bin), PAGE_BYTES) >> page_shift,
 		                                .kind = PAGE_HEAP};
-		pthread_mutex_lock(&heap->lock);
-		slabs_trim(cache);
-		pthread_mutex_unlock(&heap->lock);
 		/* Making room may also have put free blocks in the bin. */
 		if ((err = span_create(heap, request, bin, &slab)))
 			return cache->bins[bin] ? 0 : err;

@@ -52,14 +52,13 @@ static inline bool slab_is_live(const struct span *slab, size_t index)
 /* Gives up an empty slab of the caller's cache. */
 void slab_retire(struct cache *cache, struct span *slab);
 
-/* Frees a live block in a slab of the caller's cache. */
-static inline void slab_put(struct cache *cache, struct span *slab, size_t index)
+/* Frees a live block in a slab of the caller's cache. Returns whether the caller must then retire the slab. */
+static inline MUST_USE bool slab_put(struct cache *cache, struct span *slab, size_t index)
 {
 	_Atomic uint64_t *free = &slab->words[index / 64].free;
 
 	store_relaxed(free, load_relaxed(free) | 1ULL << index % 64);
-	if (unlikely(--slab->used == 0) && slab != cache->bins[slab->bin])
-		slab_retire(cache, slab);
+	return unlikely(--slab->used == 0) && slab != cache->bins[slab->bin];
 }
 
 MUST_USE int slab_alloc(struct cache *cache, unsigned bin, void **out);

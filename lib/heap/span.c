@@ -45,6 +45,20 @@ static struct zone *add_zone(struct heap *heap, struct range range)
 	return zone;
 }
 
+static bool replace_map(struct heap *heap, struct zone *zone, size_t pages)
+{
+	struct map *old = load_relaxed(&zone->map), *map = own_calloc(1, sizeof(*map) + pages * sizeof(map->spans[0]));
+
+	if (!map)
+		return false;
+	*map = (struct map){.base = zone->range.start, .pages = pages, .older = old};
+	for (size_t i = 0; old && i < min(old->pages, pages); i++)
+		atomic_init(&map->spans[i], load_relaxed(&old->spans[i]));
+	heap->outgrown |= old != NULL;
+	store_release(&zone->map, map);
+	return true;
+}
+
 /* Makes the map of a grant's extent reach n pages from the grant's start. */
 static bool grow_map(struct heap *heap, struct page_grant grant, size_t n)
 {
@@ -56,20 +70,7 @@ static bool grow_map(struct heap *heap, struct page_grant grant, size_t n)
 	struct map *old = load_relaxed(&zone->map);
 	size_t end = (offset_from(grant.area.start, grant.addr) >> page_shift) + n, had = old ? old->pages : 0;
 
-	if (end <= had)
-		return true;
-
-	size_t pages = min(max(end + 3, 2 * had), grant.area.len >> page_shift);
-	struct map *map = own_calloc(1, sizeof(*map) + pages * sizeof(map->spans[0]));
-
-	if (!map)
-		return false;
-	*map = (struct map){.base = grant.area.start, .pages = pages, .older = old};
-	for (size_t i = 0; i < had; i++)
-		atomic_init(&map->spans[i], load_relaxed(&old->spans[i]));
-	heap->outgrown |= old != NULL;
-	store_release(&zone->map, map);
-	return true;
+	return end <= had || replace_map(heap, zone, min(max(end + 3, 2 * had), grant.area.len >> page_shift));
 }
 
 static void set_map(struct heap *heap, const struct span *span, size_t n, struct span *to)
@@ -179,6 +180,26 @@ void spans_tidy(struct heap *heap)
 	for (struct cache *cache = heap->caches; cache; cache = cache->next)
 		store_relaxed(&cache->pages, 0);
 	heap->outgrown = false;
+}
+
+/* Replaces a map that is mostly unused with a shorter one. */
+static void shrink_map(struct heap *heap, struct zone *zone)
+{
+	struct map *map = zone->map;
+	size_t top = map ? map->pages : 0;
+
+	while (top && !load_relaxed(&map->spans[top - 1]))
+		top--;
+	/* If there is no memory for it, the old one stays. */
+	if (map && 4 * top + 64 < map->pages)
+		replace_map(heap, zone, top);
+}
+
+void spans_shrink(struct heap *heap)
+{
+	for (struct zone *zone = heap->zones; zone; zone = zone->next)
+		shrink_map(heap, zone);
+	spans_tidy(heap);
 }
 
 /* The first span of the map from *page on, or NULL. Moves *page past it. */

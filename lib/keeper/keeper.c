@@ -4,9 +4,10 @@
 
 #include "enter/gate.h"
 #include "enter/thread.h"
-#include "keeper/heat.h"
+#include "keeper/share.h"
 #include "pages/hold.h"
-#include "pages/view.h"
+#include "pages/reclaim.h"
+#include "pages/shed.h"
 #include "util/memory.h"
 
 /* A cached page is returned after one or two ticks unused. */
@@ -37,26 +38,36 @@ static struct ranked *list_watched(struct keeper *keeper, size_t *n)
 	return all;
 }
 
+/* Called with the tenant's lock. */
+static bool needs_keeper(const struct xpfo_tenant *tenant)
+{
+	return tenant->memory.unswept || tenant->memory.padding || tenant->view.apart ||
+	       heat_rank(tenant, heat_epoch()) || (tenant->memory.has_holes && tenant->view.entered);
+}
+
 static void tend(struct xpfo_tenant *tenant)
 {
 	struct tenant_heap *heap = load_acquire(&tenant->heap);
+	struct tenant_tuning *tuning = &tenant->tuning;
 	unsigned enters = load_relaxed(&tenant->events.enters);
-	bool idle = enters == tenant->tuning.seen_enters, was_idle = tenant->tuning.seen_idle;
+	bool idle = enters == tuning->seen_enters, just_idle = idle && !tuning->seen_idle;
 
-	tenant->tuning.seen_enters = enters;
-	tenant->tuning.seen_idle = idle;
-	if (heap && idle && (!was_idle || !heat_rank(tenant, heat_epoch())))
+	tuning->seen_enters = enters;
+	tuning->seen_idle = idle;
+	if (heap && idle && (just_idle || !heat_rank(tenant, heat_epoch())))
 		heap->ops->trim(heap);
+	if (just_idle && tenant->memory.has_holes)
+		hold_drop_strays(tenant);
 	if (tenant_lock_all(tenant))
 		return;
+	tuning->settled = tenant->memory.peak_pages == tuning->seen_peak;
+	tuning->seen_peak = tenant->memory.peak_pages;
 	hold_age(tenant);
-	/* Whoever marks a tenant hot wants no faults when it wakes. */
-	if (!tenant->tuning.marked_hot)
-		view_shed(tenant, idle);
+	/* Building a tenant touches far more than a visit does. Whoever marks one hot wants no faults when it wakes. */
+	if (idle && tenant->memory.grown >= MANY_PAGES && !tuning->marked_hot && !tenant->view.open)
+		shed(tenant);
 	/* Under the tenant's lock, so that a free cannot slip in between and count on being watched. */
-	if (idle && !tenant->memory.unswept && !tenant->view.apart && !tenant->memory.huge_free &&
-	    !heat_rank(tenant, heat_epoch())) {
-		tenant->view.paid_us = 0;
+	if (idle && !needs_keeper(tenant)) {
 		pthread_mutex_lock(&tenant->pool->lock);
 		list_remove(&tenant->watch_link);
 		tenant->watched = false;
@@ -73,14 +84,16 @@ static uint64_t do_round(struct xpfo_pool *pool, bool tick)
 	struct ranked *all = pool->keeper.round = list_watched(&pool->keeper, &n);
 
 	pthread_mutex_unlock(&pool->lock);
-	if (tick)
+	if (tick) {
 		gate_look_for_workers();
+		pool_reconcile(pool);
+	}
 	for (size_t i = 0; tick && i < n; i++)
 		tend(all[i].tenant);
-	heat_share_mappings(pool, all, n);
+	share_mappings(pool, all, n);
 
 	uint64_t rest = tick ? 0 : KICK_SHARE * (os_now() - start);
-	bool unfinished = heat_share_huge_pages(pool, all, n);
+	bool unfinished = share_huge_pages(pool, all, n);
 
 	for (size_t i = 0; i < n; i++)
 		xpfo_tenant_unref(all[i].tenant);
@@ -106,7 +119,7 @@ static void resign(struct xpfo_pool *pool)
 	os_thread_detach();
 	pthread_mutex_unlock(&pool->lock);
 	for (size_t i = 0; i < n; i++) {
-		xpfo_tenant_trim(all[i].tenant);
+		tenant_trim(all[i].tenant, !all[i].tenant->tuning.marked_hot);
 		xpfo_tenant_unref(all[i].tenant);
 	}
 	own_free(all);

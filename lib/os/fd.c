@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -173,6 +174,14 @@ bool os_read_text(int dir, const char *path, char *text, size_t size)
 	release(number);
 	text[n < 0 ? 0 : n] = '\0';
 	return n > 0;
+}
+
+size_t os_read_number(const char *path, size_t otherwise)
+{
+	char text[32], *end = text;
+	size_t number = os_read_text(AT_FDCWD, path, text, sizeof(text)) ? strtoull(text, &end, 10) : 0;
+
+	return end == text ? otherwise : number;
 }
 
 void os_fds_forget(bool close)

@@ -55,6 +55,9 @@ MUST_USE int os_fd_open_path(struct os_fd *fd, int dir, const char *path);
 /* Reads the start of a small file as a string; false if it cannot. */
 bool os_read_text(int dir, const char *path, char *text, size_t size);
 
+/* The number that such a file starts with, or otherwise. */
+size_t os_read_number(const char *path, size_t otherwise);
+
 /* These go around a fork, so that it does not fall between opening a descriptor and recording it. */
 void os_fds_pause(void);
 void os_fds_resume(void);

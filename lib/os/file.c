@@ -6,6 +6,7 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -112,6 +113,18 @@ static int prepare(const struct os_file *file)
 	return 0;
 }
 
+static struct stat status_of(const struct os_file *file)
+{
+	struct stat status;
+
+	return fstat(os_fd_use(&file->handle), &status) ? (struct stat){0} : status;
+}
+
+size_t os_file_bytes(const struct os_file *file)
+{
+	return status_of(file).st_blocks * 512;
+}
+
 static int make_file(const void *unused)
 {
 	(void)unused;
@@ -130,6 +143,9 @@ int os_file_create(struct os_file *file, size_t size)
 	file->size = size;
 	if ((err = prepare(file)) || (err = map_views(file)))
 		os_fd_close(&file->handle);
+	else
+		file->eager = (size_t)status_of(file).st_blksize > PAGE_BYTES ||
+		              os_read_number("/proc/sys/vm/overcommit_memory", 0) == 2;
 	return err;
 }
 

@@ -9,6 +9,11 @@ struct os_file {
 	struct os_fd handle;
 	size_t size;
 	char *host, *view;
+	/*
+	 * A page must exist before it is used. Otherwise a write through the file would bring in a huge page, or under
+	 * vm.overcommit_memory=2 a touch could end in SIGBUS.
+	 */
+	bool eager;
 	char *reservation; /* holds both views and the gaps */
 };
 
@@ -35,6 +40,9 @@ MUST_USE int os_file_map(const struct os_file *file, size_t offset, size_t len, 
 
 /* Frees the file, and leaves its reservation for the caller to unreserve. */
 void os_file_close(struct os_file *file);
+
+/* What the kernel holds for the file, in memory or in swap; 0 if that cannot be told. */
+size_t os_file_bytes(const struct os_file *file);
 
 /* Frees the pages, which read as zeros afterwards. It aborts rather than leave data behind. */
 void os_file_punch(const struct os_file *file, size_t offset, size_t len);

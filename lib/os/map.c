@@ -3,6 +3,7 @@
 #include "os/map.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -87,10 +88,10 @@ int os_keep_from_children(void *addr, size_t len)
 	return madvise(addr, len, MADV_DONTFORK) ? os_fail_mapping() : 0;
 }
 
-bool os_set_apart(void *addr, size_t len, bool apart)
+bool os_set_fence(void *addr, size_t len, bool fence)
 {
-	/* Any flag that the neighbours lack would do, and a memory file has no readahead for this one to affect. */
-	return !madvise(addr, len, apart ? MADV_RANDOM : MADV_NORMAL);
+	/* Reclaim ignores accesses through a mapping with this flag, which is why it is not put on the range in use. */
+	return !madvise(addr, len, fence ? MADV_RANDOM : MADV_NORMAL);
 }
 
 void os_unmap_pages(void *addr, size_t len)
@@ -114,6 +115,18 @@ void os_free_page_tables(char *addr, size_t len)
 	for (unsigned tries = 1; madvise(addr, len, MADV_DONTFORK); tries++)
 		if (tries == OS_TRIES)
 			die("protection cannot be restored: mremap failed and left a gap in a view");
+}
+
+int os_populate(char *addr, size_t len)
+{
+	/* A wait that ends at once reads its word on every kernel, and gets an error where a load would get SIGBUS. */
+	for (size_t at = 0; at < len; at += PAGE_BYTES)
+		if (syscall(SYS_futex, addr + at, FUTEX_WAIT_PRIVATE, 1, &(struct timespec){0}, NULL, 0) &&
+		    errno == EFAULT)
+			return fail(
+				ENOMEM,
+				"the kernel has no memory to commit: see vm.overcommit_memory and vm.overcommit_ratio");
+	return 0;
 }
 
 /* Sanitizers turn the C library's mlock into nothing, hence syscall(). */
@@ -171,14 +184,24 @@ bool os_collapse(void *addr, size_t len)
 	return done;
 }
 
-size_t os_resident_in_block(void *addr)
+bool os_make_page_directory(char *unused)
 {
-	unsigned char pages[OS_HUGE_SIZE / (4 * KIB)];
+	bool made = !os_protect(unused, PAGE_BYTES, OS_READ_ONLY, OS_NO_KEY) && !os_populate(unused, PAGE_BYTES);
+
+	/* Closing merges the page with its neighbours again, so it needs no spare mapping. */
+	for (unsigned tries = 1; os_protect(unused, PAGE_BYTES, OS_CLOSED, OS_NO_KEY); tries++)
+		if (tries == OS_TRIES)
+			die("protection cannot be restored: mprotect keeps failing");
+	return made;
+}
+
+size_t os_resident_in_block(void *addr, unsigned char *pages)
+{
 	size_t resident = 0;
 
 	if (mincore(addr, OS_HUGE_SIZE, pages))
 		return 0;
-	for (size_t i = 0; i < sizeof(pages); i++)
-		resident += pages[i] & 1;
+	for (size_t i = 0; i < OS_HUGE_PAGES; i++)
+		resident += pages[i] &= 1;
 	return resident;
 }

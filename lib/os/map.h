@@ -12,6 +12,7 @@ extern HIDDEN unsigned page_shift;
 
 /* Both views are aligned to this, and have at least this much unusable space on either side. */
 #define OS_HUGE_SIZE (2 * MIB)
+#define OS_HUGE_PAGES 512 /* where there are huge pages at all */
 
 /*
  * The kernel holds a lock of the whole file, or of the whole process, while it fills or frees pages. Long work goes in
@@ -57,15 +58,20 @@ static inline MUST_USE int os_protect(void *addr, size_t len, enum os_access acc
 	return failed ? os_fail_mapping() : 0;
 }
 
-/* Keeps a range from merging with its neighbours, so that changing its rights splits nothing. Only speed is at stake.
+/*
+ * Keeps unused space from merging with a range in use beside it, so that changing that range's rights splits nothing.
+ * Only speed is at stake.
  */
-bool os_set_apart(void *addr, size_t len, bool apart);
+bool os_set_fence(void *addr, size_t len, bool fence);
 
 /* Drops the page-table entries of a shared range, and no data. Only speed is at stake. */
 void os_unmap_pages(void *addr, size_t len);
 
 /* Frees the page tables too. The range is all like its first page. If it fails, only their memory is at stake. */
 void os_free_page_tables(char *addr, size_t len);
+
+/* Brings the pages of an accessible range in. */
+MUST_USE int os_populate(char *addr, size_t len);
 
 /* The range must be accessible now, and stays locked when it is closed. */
 MUST_USE int os_lock(void *addr, size_t len);
@@ -77,5 +83,8 @@ const char *os_huge_probe(void);
 /* Returns whether the range is now all huge pages. */
 bool os_collapse(void *addr, size_t len);
 
-/* How many of the 512 pages from addr are in memory; 0 if that cannot be told. */
-size_t os_resident_in_block(void *addr);
+/* Makes the page directory that covers a closed, unused page. Some kernels refuse a collapse that has none. */
+bool os_make_page_directory(char *unused);
+
+/* Sets a byte to 1 for each of the 512 pages from addr that is in memory, and returns how many; 0 if it cannot tell. */
+size_t os_resident_in_block(void *addr, unsigned char *pages);

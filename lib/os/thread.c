@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -103,6 +104,13 @@ unsigned os_cpu(void)
 	return cpu < 0 ? 0 : cpu;
 }
 
+unsigned os_faults(void)
+{
+	struct rusage usage;
+
+	return getrusage(RUSAGE_THREAD, &usage) ? 0 : (unsigned)usage.ru_minflt;
+}
+
 void os_wake_on_time(void)
 {
 	/* If this is denied, timers are up to 50 microseconds late. */
@@ -193,4 +201,10 @@ int os_barrier(void)
 	if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0))
 		return fail(errno, "membarrier failed");
 	return 0;
+}
+
+void os_wait_for_stores(void)
+{
+	for (uint64_t until = os_deadline(NS_PER_MS); os_now() < until;)
+		os_sleep(NS_PER_MS);
 }

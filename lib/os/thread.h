@@ -34,6 +34,9 @@ void os_relax(unsigned *turns);
 
 unsigned os_cpu(void);
 
+/* The page faults that the calling thread has taken, wrapping round; 0 if that cannot be told. */
+unsigned os_faults(void);
+
 /* Asks that the calling thread's timers not be put off to save power. */
 void os_wake_on_time(void);
 
@@ -73,3 +76,6 @@ const char *os_barrier_probe(void);
 
 /* Acts as a full fence in every thread of the process. */
 MUST_USE int os_barrier(void);
+
+/* Does instead where that fails: by its end, the stores that any thread had made have long since landed. */
+void os_wait_for_stores(void);

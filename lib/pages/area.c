@@ -25,6 +25,20 @@ struct piece piece_of_gift(struct range gift)
 	return gift_piece((struct frame_run){at.extent, at.page, gift.len >> page_shift});
 }
 
+struct piece piece_whole(const struct xpfo_tenant *tenant, struct piece piece)
+{
+	return piece.area ? area_piece(piece.area, 0, piece.area->reach)
+	                  : piece_of_gift(*ranges_find(&tenant->memory.gifts, run_view(piece.run)));
+}
+
+bool piece_is_enclosed(const struct xpfo_tenant *tenant, struct piece piece, uint16_t flags)
+{
+	struct frame_run whole = piece_whole(tenant, piece).run;
+
+	return piece.run.first > whole.first && piece.run.first + piece.run.n < whole.first + whole.n &&
+	       piece.flags[-1] & flags && piece.flags[piece.run.n] & flags;
+}
+
 bool piece_find(const struct xpfo_tenant *tenant, const void *addr, size_t len, uint16_t kinds, struct piece *out)
 {
 	struct area *area = area_of(tenant, addr);

@@ -6,27 +6,28 @@
 #include "util/flags.h"
 
 /*
- * A page of an area is in one of these states. The other flags add to them.
+ * A page of an area is in one of these states. The other flags add to them, and ledger.h keeps the counts.
  *
  *   state       flags             in area->runs   counted in
  *   free        none              no
- *   cached      HELD              no              tenant->memory.cached
- *   returning   HELD              yes             tenant->memory.cached; the keeper is punching it
- *   pinned      HELD, IO          yes             tenant->memory.cached; freed, but no punch could cut it off
- *   handed out  HELD, HEAP | RAW  yes             tenant->memory.pages
+ *   cached      HELD              no              memory.cached
+ *   returning   HELD              yes             memory.cached; it is being punched
+ *   pinned      HELD, IO          yes             memory.cached; freed, but no punch could cut it off
+ *   handed out  HELD, HEAP | RAW  yes             memory.pages
  *   taken       AWAY              yes             area->away; its owner is in the extent's loose table
  */
 enum page_flags {
 	PAGE_HELD = 1 << 0,       /* charged to the pool and revoked; any other page of an area is a hole */
 	PAGE_HEAP = 1 << 1,       /* handed to the heap */
 	PAGE_RAW = 1 << 2,        /* handed out by xpfo_pages_alloc() or xpfo_give() */
-	PAGE_PROTECTED = 1 << 3,  /* by userfaultfd if it is registered, else by mprotect */
+	PAGE_PROTECTED = 1 << 3,  /* against writes */
 	PAGE_REGISTERED = 1 << 4, /* with userfaultfd */
 	PAGE_IO = 1 << 5,         /* the kernel may have it pinned */
 	PAGE_AWAY = 1 << 6,       /* taken by the host: a gap in the view */
 	PAGE_HUGE = 1 << 7,       /* with all the others of its block */
 
-	PAGE_REUSED = 1 << 8, /* handed out from the cache unpunched, so I/O from an earlier use may still pin it */
+	PAGE_REUSED = 1 << 8,    /* handed out from the cache unpunched, so I/O from an earlier use may still pin it */
+	PAGE_UNTOUCHED = 1 << 9, /* handed out, and resident only because its block became huge */
 
 	PAGE_OWNED = PAGE_HEAP | PAGE_RAW,
 };
@@ -42,6 +43,8 @@ struct area {
 	uint32_t room;
 	uint32_t reach; /* how many pages open with the tenant; it has none beyond */
 	uint32_t away;
+	uint32_t aligned_from;   /* where the search for an aligned hole goes on */
+	atomic_bool may_be_huge; /* it was collapsed, or written through the file; so a punch may leave pages behind */
 };
 
 /* Pages of one area, or of one gift. */
@@ -54,6 +57,12 @@ struct piece {
 static inline struct piece area_piece(struct area *area, size_t first, size_t n)
 {
 	return (struct piece){{area->extent, first, n}, area->flags + first, area};
+}
+
+/* The part of a block that lies within the reach. */
+static inline struct piece block_piece(struct area *area, size_t first)
+{
+	return area_piece(area, first, min(BLOCK_PAGES, area->reach - first));
 }
 
 static inline struct piece gift_piece(struct frame_run run)
@@ -89,8 +98,14 @@ static inline void piece_change(struct piece piece, uint16_t clear, uint16_t set
 /* The area whose reach holds addr, or NULL. */
 struct area *area_of(const struct xpfo_tenant *tenant, const void *addr);
 
-/* One of tenant->memory.gifts. */
+/* One of memory.gifts. */
 struct piece piece_of_gift(struct range gift);
+
+/* The area or gift that a piece is part of. */
+struct piece piece_whole(const struct xpfo_tenant *tenant, struct piece piece);
+
+/* Whether the tenant's pages just before and just after a piece both have one of these flags. */
+bool piece_is_enclosed(const struct xpfo_tenant *tenant, struct piece piece, uint16_t flags);
 
 /* Finds the pages under len > 0 bytes at addr; false unless each has one of the flags in kinds. */
 bool piece_find(const struct xpfo_tenant *tenant, const void *addr, size_t len, uint16_t kinds, struct piece *out);

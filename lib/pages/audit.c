@@ -5,7 +5,7 @@
 #include "pages/area.h"
 
 struct tally {
-	size_t pages, cached, huge, huge_free, soft_protected;
+	size_t pages, cached, huge, padding, protected;
 };
 
 static const char *audit_pages(struct piece part, struct tally *tally)
@@ -17,8 +17,8 @@ static const char *audit_pages(struct piece part, struct tally *tally)
 	tally->pages += owned * n;
 	tally->cached += cached * n;
 	tally->huge += flags & PAGE_HUGE ? n : 0;
-	tally->huge_free += flags & PAGE_HUGE ? cached * n : 0;
-	tally->soft_protected += (flags & (PAGE_PROTECTED | PAGE_REGISTERED)) == PAGE_PROTECTED ? n : 0;
+	tally->padding += flags & PAGE_HUGE ? cached * n : 0;
+	tally->protected += flags & PAGE_PROTECTED ? n : 0;
 	if (flags & (PAGE_OWNED | PAGE_HUGE) && !(flags & PAGE_HELD))
 		return "a page that is handed out or huge is held";
 	if (flags & PAGE_PROTECTED && !(flags & PAGE_RAW))
@@ -59,7 +59,7 @@ const char *tenant_audit(struct xpfo_tenant *tenant)
 		broken = audit_piece(piece_of_gift(tenant->memory.gifts.at[i]), &tally);
 
 	struct tally counted = {tenant->memory.pages, tenant->memory.cached, tenant->memory.huge,
-	                        tenant->memory.huge_free, tenant->view.soft_protected};
+	                        tenant->memory.padding, tenant->memory.protected};
 
 	if (!broken && memcmp(&tally, &counted, sizeof(tally)) != 0)
 		broken = "a tenant's counts are those of its flags";

@@ -3,17 +3,41 @@
 #include "pages/handoff.h"
 
 #include "frame/loose.h"
+#include "os/mappings.h"
 #include "os/tools.h"
 #include "pages/hold.h"
 #include "pages/pages.h"
+#include "pages/reach.h"
 #include "pages/reclaim.h"
 #include "pages/view.h"
 #include "pages/windows.h"
 #include "util/memory.h"
 
+/* A result besides 0, -errno and those in hold.h: the frames cannot be renewed where they are. */
+#define MUST_MOVE (OVER_SYSTEM_LIMIT + 1)
+
 static struct range range_of(struct piece piece)
 {
 	return (struct range){run_view(piece.run), run_len(piece.run)};
+}
+
+static int host_alloc(struct xpfo_pool *pool, size_t n, struct frame_run *run)
+{
+	while (!frames_charge(&pool->frames, n))
+		if (!pool_make_room(pool, n))
+			return fail_cap(&pool->past, true);
+
+	int err = loose_alloc(&pool->frames, n, run);
+
+	if (err) {
+		frames_uncharge(&pool->frames, n);
+		return err;
+	}
+	pool_check_headroom(pool);
+	if (!run_file(*run)->eager || !os_populate(run_host(*run), run_len(*run)))
+		return 0;
+	loose_free(*run, FROM_HOST, true);
+	return OVER_SYSTEM_LIMIT;
 }
 
 int xpfo_host_alloc(struct xpfo_pool *pool, size_t len, void **out)
@@ -26,13 +50,12 @@ int xpfo_host_alloc(struct xpfo_pool *pool, size_t len, void **out)
 		return err;
 	if (n > RUNS_MAX / 4)
 		return fail_too_large();
-	while (!frames_charge(&pool->frames, n))
-		if (!hold_reclaim(pool, n))
-			return fail_cap(&pool->past, true);
-	if ((err = loose_alloc(&pool->frames, n, &run))) {
-		frames_uncharge(&pool->frames, n);
-		return err;
+	if ((err = host_alloc(pool, n, &run)) == OVER_SYSTEM_LIMIT) {
+		pool_reclaim_all(pool);
+		err = host_alloc(pool, n, &run);
 	}
+	if (err)
+		return err < 0 ? err : -ENOMEM;
 	*out = run_host(run);
 	tools_defined(*out, len);
 	return 0;
@@ -59,8 +82,12 @@ int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len)
 }
 
 /* Copies frames that are open in the host view out, punches them, and copies them back. */
-static int move_to_fresh_pages(struct frame_run all)
+static int renew(struct frame_run all)
 {
+	/* There, a page that has been punched may not be had again. */
+	if (run_file(all)->eager)
+		return MUST_MOVE;
+
 	size_t size = min(run_len(all), OS_HUGE_SIZE);
 	char *saved = own_malloc(size);
 	bool cut = true;
@@ -79,13 +106,13 @@ static int move_to_fresh_pages(struct frame_run all)
 	}
 	explicit_bzero(saved, size);
 	own_free(saved);
-	return cut ? 0 : fail(EBUSY, "I/O in flight pins the huge page that the range is part of");
+	return cut ? 0 : MUST_MOVE;
 }
 
 /* mlock() skips pages that are part of a huge page, without a word, and nothing tells whether these are. */
 static int lock_gift(struct frame_run run)
 {
-	int err = move_to_fresh_pages(run);
+	int err = renew(run);
 
 	return err ? err : os_lock(run_host(run), run_len(run));
 }
@@ -96,7 +123,9 @@ static int receive(struct xpfo_tenant *tenant, struct piece piece)
 	bool locked = tenant->flags & XPFO_TENANT_LOCK;
 	int err = piece.area ? 0 : ranges_reserve(&tenant->memory.gifts);
 
-	if (err || (locked && (err = lock_gift(piece.run))))
+	if (err || (!piece.area && ((err = os_mappings_take()) || (err = view_allow_cut(tenant)))))
+		return err;
+	if (locked && (err = lock_gift(piece.run)))
 		return err;
 	/* Revoking comes last, as a queued revocation cannot be taken back. */
 	if (!(err = view_add(tenant, piece)) && (err = flush_revoke(&tenant->pool->flush, piece.run)))
@@ -115,12 +144,14 @@ static int give_claimed(struct xpfo_tenant *tenant, struct frame_run run)
 	struct area *home = area_of(tenant, run_view(run));
 	struct piece piece = home ? area_piece(home, run.first, run.n) : gift_piece(run);
 
-	piece_change(piece, ALL_FLAGS, PAGE_HELD | PAGE_RAW);
+	uint16_t before = *piece.flags;
+
+	piece_change(piece, ALL_FLAGS, 0);
 
 	int err = receive(tenant, piece);
 
 	if (err) {
-		piece_change(piece, ALL_FLAGS, home ? PAGE_AWAY : 0);
+		piece_change(piece, ALL_FLAGS, before);
 		return err;
 	}
 	if (home) {
@@ -130,8 +161,7 @@ static int give_claimed(struct xpfo_tenant *tenant, struct frame_run run)
 		ranges_add(&tenant->memory.gifts, range_of(piece));
 	}
 	tools_defined(run_view(run), run_len(run));
-	tenant->view.apart_stale = tenant->view.apart;
-	pages_count(tenant, (ptrdiff_t)run.n);
+	ledger_change(tenant, piece, 0, PAGE_HELD | PAGE_RAW);
 	return 0;
 }
 
@@ -152,6 +182,20 @@ static int give(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
 	return err;
 }
 
+static int give_a_copy(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
+{
+	struct page_request request = {.n = len >> page_shift, .kind = PAGE_RAW, .zeroed = true};
+	struct page_grant grant;
+	int err = pages_get(tenant, request, &grant);
+
+	if (err)
+		return err;
+	if ((err = xpfo_copy_to(tenant, grant.addr, host, len)) || (err = xpfo_host_free(tenant->pool, host, len)))
+		pages_put(tenant, grant.addr, request.n);
+	*out = grant.addr;
+	return err;
+}
+
 int xpfo_give(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
 {
 	void *addr = NULL;
@@ -159,11 +203,24 @@ int xpfo_give(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
 
 	if (!err)
 		err = give(tenant, host, len, &addr);
-	if (err == OVER_TENANT_CAP && !(err = xpfo_tenant_trim(tenant)))
+	if (err == OVER_TENANT_CAP && !(err = tenant_trim(tenant, false)))
 		err = give(tenant, host, len, &addr);
+	if (err == MUST_MOVE)
+		err = give_a_copy(tenant, host, len, &addr);
 	if (!err)
 		*out = addr;
 	return err == OVER_TENANT_CAP ? fail_cap(&tenant->events, false) : err;
+}
+
+/* Comes before pages leave the tenant's view. A gift is cut in two only if some of it stays on both sides. */
+static int allow_gap(struct xpfo_tenant *tenant, struct piece piece)
+{
+	if (!piece.area && !piece_is_enclosed(tenant, piece, PAGE_RAW))
+		return 0;
+
+	int err = os_mappings_take();
+
+	return err ? err : view_allow_cut(tenant);
 }
 
 /*
@@ -176,7 +233,7 @@ static int cut_off_earlier_io(struct piece piece)
 	int err = 0;
 
 	while (!err && piece_next(&piece, PAGE_REUSED, &part))
-		err = *part.flags & PAGE_REUSED ? move_to_fresh_pages(part.run) : 0;
+		err = *part.flags & PAGE_REUSED ? renew(part.run) : 0;
 	return err;
 }
 
@@ -191,10 +248,10 @@ static int take_locked(struct xpfo_tenant *tenant, void *addr, size_t len, void 
 	if (piece_count(piece, PAGE_IO))
 		return fail(EBUSY, "a page of the range was registered for I/O, and can only be freed");
 	err = piece.area ? loose_prepare(piece.run.extent) : ranges_reserve(&tenant->memory.gifts);
-	if (err || (err = view_remove(tenant, piece)))
+	if (err || (err = allow_gap(tenant, piece)) || (err = view_remove(tenant, piece)))
 		return err;
 	if (!(err = flush_show(flush, piece.run, OS_NO_KEY))) {
-		huge_split(tenant, piece);
+		ledger_split(tenant, piece);
 		err = cut_off_earlier_io(piece);
 	}
 	if (err) {
@@ -208,11 +265,21 @@ static int take_locked(struct xpfo_tenant *tenant, void *addr, size_t len, void 
 		piece.area->away += piece.run.n;
 	else
 		ranges_remove(&tenant->memory.gifts, range_of(piece));
-	pages_count(tenant, -(ptrdiff_t)piece.run.n);
 	*out = run_host(piece.run);
 	tools_defined(*out, len);
 	loose_assign(piece.run, OWNER_HOST);
 	return 0;
+}
+
+static int take_a_copy(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
+{
+	int err = xpfo_host_alloc(tenant->pool, len, out);
+
+	if (err || (!(err = xpfo_copy_from(tenant, *out, addr, len)) && !(err = xpfo_pages_free(tenant, addr, len))))
+		return err;
+	/* Freeing pages of a host extent cannot fail. */
+	xpfo_host_free(tenant->pool, *out, len);
+	return err;
 }
 
 int xpfo_take(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
@@ -225,6 +292,8 @@ int xpfo_take(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
 		return err;
 	err = take_locked(tenant, addr, len, &host);
 	tenant_unlock_all(tenant);
+	if (err == MUST_MOVE)
+		err = take_a_copy(tenant, addr, len, &host);
 	if (!err)
 		*out = host;
 	return err;
@@ -235,7 +304,6 @@ static void drop_gift(struct xpfo_tenant *tenant, struct piece piece, enum loose
 {
 	piece_disown(tenant, piece);
 	flush_settle(&tenant->pool->flush, run_host(piece.run), run_len(piece.run));
-	pages_count(tenant, -(ptrdiff_t)piece.run.n);
 	loose_free(piece.run, source, false);
 }
 
@@ -243,7 +311,7 @@ int gift_free(struct xpfo_tenant *tenant, struct piece piece)
 {
 	int err = ranges_reserve(&tenant->memory.gifts);
 
-	if (err || (err = view_remove(tenant, piece)))
+	if (err || (err = allow_gap(tenant, piece)) || (err = view_remove(tenant, piece)))
 		return err;
 	ranges_remove(&tenant->memory.gifts, range_of(piece));
 	drop_gift(tenant, piece, FROM_TENANT);

@@ -2,38 +2,42 @@
 /* The frames behind a tenant's pages. */
 #include "pages/hold.h"
 
-#include "pages/protect.h"
+#include "os/mappings.h"
+#include "pages/reach.h"
+#include "pages/register.h"
 #include "pages/windows.h"
 
-/* The lock sits on the host view, whose page tables stay put. The frames are still empty while it is open for that. */
-static int lock_frames(struct flush *flush, struct frame_run run)
+/* A lock sits on the host view, whose page tables stay put. The frames are still empty while it is open for that. */
+static int bring_in(struct xpfo_tenant *tenant, struct frame_run run)
 {
-	int err = flush_show(flush, run, OS_NO_KEY);
+	bool locked = tenant->flags & XPFO_TENANT_LOCK;
+	int err = locked ? os_mappings_take() : 0;
 
-	if (!err)
-		err = os_lock(run_host(run), run_len(run));
+	if (err)
+		return err;
+	if (!(err = flush_show(&tenant->pool->flush, run, OS_NO_KEY)) &&
+	    (locked ? os_lock(run_host(run), run_len(run)) : os_populate(run_host(run), run_len(run))))
+		err = OVER_SYSTEM_LIMIT;
 	run_hide(run, OS_NO_KEY);
-	if (!err && (err = run_restore(run)))
-		os_unlock(run_host(run), run_len(run));
-	return err;
+
+	int restored = run_restore(run);
+
+	return err ? err : restored;
 }
 
-static int hold_run(struct xpfo_tenant *tenant, struct frame_run run)
+static int hold_run(struct xpfo_tenant *tenant, struct piece piece)
 {
-	struct xpfo_pool *pool = tenant->pool;
-	bool locked = tenant->flags & XPFO_TENANT_LOCK;
-
-	if (!frames_charge(&pool->frames, run.n))
+	if (!ledger_charge(tenant, piece))
 		return OVER_POOL_CAP;
 
-	int err = locked ? lock_frames(&pool->flush, run) : 0;
+	int err = stays_resident(tenant, piece.run) ? bring_in(tenant, piece.run) : 0;
 
-	if (!err && (err = flush_admit(&pool->flush, run)) && locked)
-		os_unlock(run_host(run), run_len(run));
-	if (err) {
-		run_punch(run);
-		frames_uncharge(&pool->frames, run.n);
-	}
+	if (!err && !(err = flush_admit(&tenant->pool->flush, piece.run)))
+		return 0;
+	if (tenant->flags & XPFO_TENANT_LOCK)
+		os_unlock(run_host(piece.run), run_len(piece.run));
+	run_punch(piece.run);
+	ledger_uncharge(tenant, piece);
 	return err;
 }
 
@@ -45,55 +49,62 @@ int hold_pages(struct xpfo_tenant *tenant, struct piece piece)
 		if (*part.flags & PAGE_HELD)
 			continue;
 
-		int err = hold_run(tenant, part.run);
+		int err = hold_run(tenant, part);
 
 		if (err)
 			return err;
-		piece_change(part, 0, PAGE_HELD);
-		tenant->memory.cached += part.run.n;
-		tenant->memory.unsurveyed = true;
 		if ((tenant->memory.grown += part.run.n) >= MANY_PAGES)
 			keeper_watch(tenant);
-		note_reclaimable(tenant);
 	}
 	return 0;
 }
 
-/* Lets go of cached pages that have been punched. If the host view cannot be restored, they stay cached. */
+/* Returns whether the frames are now holes. A punch inside a huge page that is in use may only zero them. */
+static bool punch(struct area *area, struct frame_run run)
+{
+	if (area->may_be_huge)
+		return run_cut_off(run);
+	run_punch(run);
+	return true;
+}
+
+/* Lets go of cached pages that are holes. If the host view cannot be restored, they stay cached. */
 static void let_go(struct xpfo_tenant *tenant, struct piece piece)
 {
 	if (flush_restore(&tenant->pool->flush, piece.run))
 		return;
 	if (tenant->flags & XPFO_TENANT_LOCK)
 		os_unlock(run_host(piece.run), run_len(piece.run));
-	hold_count_cached(tenant, piece, -1);
-	piece_change(piece, PAGE_HELD | PAGE_REUSED, 0);
-	frames_uncharge(&tenant->pool->frames, piece.run.n);
+	ledger_uncharge(tenant, piece);
+	ledger_note_holes(tenant);
 }
 
 /* The kernel may still write to these, so they are reused only if a punch is seen to cut it off. */
 static bool end_io(struct xpfo_tenant *tenant, struct piece piece)
 {
-	huge_split(tenant, piece);
-	if (run_cut_off(piece.run)) {
-		piece_change(piece, PAGE_IO, 0);
-		let_go(tenant, piece);
-		return true;
-	}
-	return false;
+	ledger_split(tenant, piece);
+	if (!run_cut_off(piece.run))
+		return false;
+	piece_change(piece, PAGE_IO, 0);
+	let_go(tenant, piece);
+	return true;
 }
 
-void hold_freed(struct xpfo_tenant *tenant, struct piece piece, bool raw)
+void hold_free(struct xpfo_tenant *tenant, struct piece piece)
 {
-	bool keep = hold_watch(tenant) && flush_keep(&tenant->pool->flush, piece.run, raw);
+	bool raw = *piece.flags & PAGE_RAW;
 	struct piece part;
+
+	ledger_change(tenant, piece, PAGE_OWNED | PAGE_REUSED | PAGE_UNTOUCHED, 0);
+
+	bool keep = ledger_watch(tenant) && flush_keep(&tenant->pool->flush, piece.run, raw);
 
 	while (piece_next(&piece, keep ? PAGE_IO : PAGE_IO | PAGE_HUGE, &part)) {
 		if (unlikely(*part.flags & PAGE_IO)) {
 			if (!end_io(tenant, part))
 				continue;
-		} else if (!keep && !(*part.flags & PAGE_HUGE) && !windows_overlap(tenant, part.run)) {
-			run_punch(part.run);
+		} else if (!keep && !(*part.flags & PAGE_HUGE) && !windows_overlap(tenant, part.run) &&
+		           punch(part.area, part.run)) {
 			let_go(tenant, part);
 		}
 		runs_put(&part.area->runs, part.run.first, part.run.n);
@@ -105,32 +116,34 @@ static void release_run(struct xpfo_tenant *tenant, struct area *area, size_t fi
 {
 	runs_take(&area->runs, first, n);
 	tenant_unlock(tenant);
-	run_punch((struct frame_run){area->extent, first, n});
+
+	bool gone = punch(area, (struct frame_run){area->extent, first, n});
+
 	tenant_relock(tenant);
-	let_go(tenant, area_piece(area, first, n));
+	if (gone)
+		let_go(tenant, area_piece(area, first, n));
+	else
+		ledger_watch(tenant);
 	runs_put(&area->runs, first, n);
 }
 
 /* Returns the cached pages of one block to the system, and says how many. */
 static size_t release_block(struct xpfo_tenant *tenant, struct area *area, size_t first, size_t quota)
 {
-	size_t end = min(first + BLOCK_PAGES, area->reach), released = 0;
+	struct piece block = block_piece(area, first);
+	size_t released = 0;
 
-	if (area->flags[first] & PAGE_HUGE) {
-		struct piece block = area_piece(area, first, BLOCK_PAGES);
-
-		if (quota < BLOCK_PAGES || piece_count(block, PAGE_OWNED))
-			return 0;
-		huge_split(tenant, block);
+	if (!piece_count(block, PAGE_OWNED) && (quota >= BLOCK_PAGES || !(*block.flags & PAGE_HUGE))) {
+		ledger_split(tenant, block);
+		register_forget(tenant, block);
 	}
-	/* A block that has nothing left to protect may become huge again. */
-	if (!piece_count(area_piece(area, first, end - first), PAGE_RAW))
-		protect_forget(tenant, area_piece(area, first, end - first));
+	if (*block.flags & PAGE_HUGE)
+		return 0;
 	/* By index, as the flags may move whenever the lock is dropped. */
-	for (size_t at = first, n; at < end; at += n) {
+	for (size_t at = first, n; at < first + block.run.n; at += n) {
 		const uint16_t mask = PAGE_HELD | PAGE_OWNED | PAGE_IO, state = area->flags[at] & mask;
 
-		n = flags_run(area->flags + at, end - at, mask);
+		n = flags_run(area->flags + at, first + block.run.n - at, mask);
 		if (state == (PAGE_HELD | PAGE_IO) && end_io(tenant, area_piece(area, at, n))) {
 			runs_put(&area->runs, at, n);
 		} else if (state == PAGE_HELD && !windows_overlap(tenant, (struct frame_run){area->extent, at, n})) {
@@ -144,7 +157,7 @@ static size_t release_block(struct xpfo_tenant *tenant, struct area *area, size_
 void hold_release(struct xpfo_tenant *tenant, size_t quota)
 {
 	quota = min(quota, tenant->memory.cached);
-	for (struct area *done = NULL, *area; quota && done != tenant->memory.areas; done = area) {
+	for (struct area *done = NULL, *area; done != tenant->memory.areas; done = area) {
 		for (area = tenant->memory.areas; area->next != done;)
 			area = area->next;
 		for (size_t end = round_up(area->reach, BLOCK_PAGES); end && quota; end -= BLOCK_PAGES)
@@ -155,12 +168,37 @@ void hold_release(struct xpfo_tenant *tenant, size_t quota)
 
 void hold_age(struct xpfo_tenant *tenant)
 {
-	size_t unneeded = tenant->memory.cached_low;
+	struct tenant_memory *memory = &tenant->memory;
+	size_t unneeded = memory->cached_low;
 
-	if (tenant->memory.unswept) {
-		tenant->memory.unswept = unneeded < tenant->memory.cached;
-		if (unneeded << page_shift > KEPT_BYTES)
+	if (memory->unswept) {
+		memory->unswept = unneeded < memory->cached;
+		if (ledger_keeps_too_much(tenant, unneeded))
 			hold_release(tenant, unneeded);
 	}
-	tenant->memory.cached_low = tenant->memory.cached;
+	memory->cached_low = memory->cached;
+}
+
+void hold_drop_strays(struct xpfo_tenant *tenant)
+{
+	struct piece part;
+
+	if (tenant_lock_all(tenant))
+		return;
+	for (struct area *area = tenant->memory.areas; area; area = area->next) {
+		/* Block by block, so that threads can enter and leave in between. */
+		for (size_t at = 0; at < area->reach; at += BLOCK_PAGES) {
+			for (struct piece rest = block_piece(area, at);
+			     piece_next(&rest, PAGE_HELD | PAGE_AWAY, &part);)
+				if (!(*part.flags & (PAGE_HELD | PAGE_AWAY)))
+					run_punch(part.run);
+			tenant_unlock(tenant);
+			tenant_relock(tenant);
+		}
+		/* Some policies leave the rest open in the host view. */
+		if (load_relaxed(&area->extent->host_used))
+			run_punch(run_part(extent_run(area->extent), area->reach,
+			                   extent_pages(area->extent) - area->reach));
+	}
+	tenant_unlock_all(tenant);
 }

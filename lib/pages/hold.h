@@ -6,12 +6,12 @@
 #pragma once
 
 #include "pages/ledger.h"
-#include "pages/reach.h"
 
 /* Results besides 0 and -errno: shortages that returning cached pages may cure. */
 enum {
 	OVER_TENANT_CAP = 1,
 	OVER_POOL_CAP,
+	OVER_SYSTEM_LIMIT, /* on locked or committed memory; xpfo_last_error() says which */
 };
 
 static inline int fail_too_large(void)
@@ -19,14 +19,30 @@ static inline int fail_too_large(void)
 	return fail(ENOMEM, "one allocation is limited to 2^29 pages");
 }
 
+/* Whether held pages have to stay in memory, and so are cleared where others would be punched. */
+static inline bool stays_resident(const struct xpfo_tenant *tenant, struct frame_run run)
+{
+	return tenant->flags & XPFO_TENANT_LOCK || run_file(run)->eager;
+}
+
 /* Holds those of the free pages that are not yet held. They then count as cached. */
 MUST_USE int hold_pages(struct xpfo_tenant *tenant, struct piece piece);
 
-/* The pages have just been freed and counted as cached. Keeps them or returns them, and lets them be reused. */
-void hold_freed(struct xpfo_tenant *tenant, struct piece piece, bool raw);
+/* Frees pages that were handed out. It keeps them or returns them, and lets them be reused. */
+void hold_free(struct xpfo_tenant *tenant, struct piece piece);
+
+/* A window or a long copy has ended, so pages that were freed under it can now be returned. */
+static inline void hold_unblocked(struct xpfo_tenant *tenant)
+{
+	if (tenant->memory.cached)
+		ledger_watch(tenant);
+}
 
 /* The keeper's regular visit: returns the pages that were not needed since the last. Needs upkeep too. */
 void hold_age(struct xpfo_tenant *tenant);
 
 /* Returns up to quota cached pages, from the top. Needs upkeep too, as it drops the lock while it punches. */
 void hold_release(struct xpfo_tenant *tenant, size_t quota);
+
+/* Returns what stray accesses have brought into the tenant's holes. The caller holds no lock. */
+void hold_drop_strays(struct xpfo_tenant *tenant);

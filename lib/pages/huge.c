@@ -2,56 +2,82 @@
 /* Huge pages, a block at a time. */
 #include "pages/huge.h"
 
+#include "pages/budget.h"
 #include "pages/hold.h"
+#include "pages/reach.h"
+#include "pages/register.h"
 
 /* A huge page has one owner and one set of rights, and pinned pages cannot be moved into one. */
-#define NOT_COLLAPSIBLE (PAGE_HUGE | PAGE_AWAY | PAGE_PROTECTED | PAGE_REGISTERED | PAGE_IO)
+#define NOT_COLLAPSIBLE (PAGE_HUGE | PAGE_AWAY | PAGE_PROTECTED | PAGE_IO)
 
-static bool size_up(struct block *block)
+/* Pages that are handed out but untouched can never be taken back, so a collapse may bring in only so many. */
+#define UNTOUCHED_MAX (BLOCK_PAGES / 5)
+
+/* A large tenant's lock is hard to get, so full blocks are collapsed this many at a time. */
+#define BLOCKS_AT_ONCE 8
+
+/*
+ * A huge page costs about as much as 48 small ones. A tenant that takes most of that within a burst is likely to take
+ * the rest, and one whose predecessors all grew large need not show even that.
+ */
+#define BURST_PAGES 32
+#define FORETOLD_PAGES 2
+#define LARGE_PAGES 48
+#define LARGE_LIVES 2
+#define BURST_NS (10 * NS_PER_MS)
+
+/* After a collapse that failed or was slow, the machine is short of huge pages, and growth does without for a while. */
+#define SLOW_NS (10 * NS_PER_MS)
+#define PAUSE_NS (200 * NS_PER_MS)
+
+static bool may_have_huge_pages(struct xpfo_tenant *tenant)
 {
-	struct area *area = block->area;
-	struct piece piece = area_piece(area, block->first, min(BLOCK_PAGES, area->reach - block->first));
+	/* A collapse would swap locked pages for unlocked ones. */
+	return !(tenant->flags & XPFO_TENANT_LOCK) && pool_has(tenant->pool, XPFO_FEATURE_HUGE_PAGES);
+}
+
+/* Returns whether the block can be collapsed, and has at least so many pages in use. */
+static bool size_up(struct block *block, size_t least)
+{
+	struct piece piece = block_piece(block->area, block->first);
 
 	if (*piece.flags & PAGE_HUGE)
 		return false;
 
 	size_t owned = piece_count(piece, PAGE_OWNED);
 
-	if (owned < MANY_PAGES || piece_count(piece, NOT_COLLAPSIBLE))
+	if (owned < least || piece_count(piece, NOT_COLLAPSIBLE))
 		return false;
 
-	size_t resident = min(owned, os_resident_in_block(run_view(piece.run)));
+	unsigned char pages[OS_HUGE_PAGES];
+	size_t resident = os_resident_in_block(run_view(piece.run), pages);
 
 	block->pages = BLOCK_PAGES;
-	block->padding = BLOCK_PAGES - resident;
-	block->untouched = owned - resident;
-	return resident >= MANY_PAGES;
+	block->padding = BLOCK_PAGES - owned;
+	block->untouched = resident < owned;
+	return resident >= least && resident + UNTOUCHED_MAX >= owned;
 }
-
-/* A large tenant's lock is hard to get, so full blocks are collapsed this many at a time. */
-#define BLOCKS_AT_ONCE 8
 
 static void join_full_blocks(struct block *block)
 {
 	while (!block->padding && block->pages < BLOCKS_AT_ONCE * BLOCK_PAGES) {
 		struct block next = {.area = block->area, .first = block->first + block->pages};
 
-		if (next.first >= block->area->reach || !size_up(&next) || next.padding)
+		if (next.first >= block->area->reach || !size_up(&next, MANY_PAGES) || next.padding)
 			return;
 		block->pages += next.pages;
+		block->untouched |= next.untouched;
 	}
 }
 
 bool huge_next_block(struct xpfo_tenant *tenant, struct block *block)
 {
-	/* A collapse would swap locked pages for unlocked ones. */
-	if (tenant->memory.pages < MANY_PAGES || tenant->flags & XPFO_TENANT_LOCK ||
-	    !pool_has(tenant->pool, XPFO_FEATURE_HUGE_PAGES))
+	if (tenant->memory.pages < MANY_PAGES || !may_have_huge_pages(tenant))
 		return false;
 	for (block->area = block->area ? block->area : tenant->memory.areas; block->area;
 	     block->area = block->area->next) {
 		for (; block->first < block->area->reach; block->first += BLOCK_PAGES) {
-			if (size_up(block)) {
+			if (size_up(block, MANY_PAGES)) {
 				join_full_blocks(block);
 				return true;
 			}
@@ -61,11 +87,49 @@ bool huge_next_block(struct xpfo_tenant *tenant, struct block *block)
 	return false;
 }
 
+bool huge_padding_fits(struct xpfo_tenant *tenant, size_t padding)
+{
+	struct xpfo_pool *pool = tenant->pool;
+	bool asked = tenant->tuning.marked_hot;
+
+	if (!padding)
+		return true;
+	/* Padding cannot be taken back while a thread is writing beside it, so unless asked it stays far from the cap.
+	 */
+	if (pool->reclaiming || padding + (asked ? 0 : pool->frames.max_pages / 2) > frames_room(&pool->frames))
+		return false;
+
+	size_t budget = budget_pages(pool);
+
+	return pool->padding + padding + (asked || padding < SPARSE_PADDING ? 0 : 2 * budget_margin(budget)) <= budget;
+}
+
+/* A tenant that was filled only by copies has no page tables yet. Its guard page usually shares their directory. */
+static bool make_page_directory(struct frame_run run)
+{
+	struct frame_run before = {run.extent, 0, 1}, after = {run.extent, extent_pages(run.extent), 1};
+	char *guard = run_view(before) - PAGE_BYTES;
+
+	if ((uintptr_t)guard / GIB != (uintptr_t)run_view(run) / GIB) {
+		if (run_offset(after) >= run_file(run)->size)
+			return false;
+		guard = run_view(after) + PAGE_BYTES;
+	}
+
+	bool made = os_make_page_directory(guard);
+
+	os_file_punch(run_file(run), offset_from(run_file(run)->view, guard), PAGE_BYTES);
+	return made;
+}
+
 static bool collapse(struct xpfo_tenant *tenant, struct frame_run run)
 {
+	bool never_opened = !load_relaxed(&tenant->events.opens);
+
 	tenant_unlock(tenant);
 
-	bool done = os_collapse(run_view(run), run_len(run));
+	bool done = os_collapse(run_view(run), run_len(run)) ||
+	            (never_opened && make_page_directory(run) && os_collapse(run_view(run), run_len(run)));
 
 	tenant_relock(tenant);
 	return done;
@@ -79,30 +143,99 @@ static bool collapse_singly(struct xpfo_tenant *tenant, struct area *area, struc
 	for (size_t at = 0; at < run.n; at += BLOCK_PAGES) {
 		if (run.n > BLOCK_PAGES && collapse(tenant, run_part(run, at, BLOCK_PAGES)))
 			continue;
-		huge_split(tenant, area_piece(area, run.first + at, BLOCK_PAGES));
+		ledger_split(tenant, block_piece(area, run.first + at));
 		all = false;
 	}
 	return all;
+}
+
+/* Nothing will tell whether the tenant ever uses these, so the budget counts them until they are freed. */
+static void note_untouched(struct xpfo_tenant *tenant, struct piece block)
+{
+	unsigned char resident[OS_HUGE_PAGES];
+
+	if (!os_resident_in_block(run_view(block.run), resident))
+		return;
+	for (size_t i = 0; i < block.run.n; i++)
+		if (block.flags[i] & PAGE_OWNED && !resident[i])
+			ledger_change(tenant, piece_part(block, i, 1), 0, PAGE_UNTOUCHED);
 }
 
 int huge_promote(struct xpfo_tenant *tenant, const struct block *block)
 {
 	struct area *area = block->area;
 	struct frame_run run = {area->extent, block->first, block->pages};
-	int err = area_extend(tenant, area, block->first + block->pages);
+	int err = area_extend(tenant, area, block->first + block->pages, false);
 
-	if (err || (err = hold_pages(tenant, area_piece(area, block->first, block->pages)))) {
-		hold_watch(tenant);
-		return err;
+	if (!err && !(err = hold_pages(tenant, area_piece(area, block->first, block->pages)))) {
+		/* Whoever gets a page of the padding later cannot know of a revocation in this thread's queue. */
+		flush_settle(&tenant->pool->flush, run_host(run), run_len(run));
+		/* The kernel collapses nothing that is registered with userfaultfd. */
+		register_forget(tenant, area_piece(area, block->first, block->pages));
+		for (size_t at = 0; block->untouched && at < block->pages; at += BLOCK_PAGES)
+			note_untouched(tenant, block_piece(area, block->first + at));
+		/* Counted first, so that no free punches the block meanwhile. */
+		area->may_be_huge = true;
+		ledger_change(tenant, area_piece(area, block->first, block->pages), 0, PAGE_HUGE);
+		if (!collapse(tenant, run) && !collapse_singly(tenant, area, run))
+			err = -EAGAIN;
 	}
-	/* Whoever gets a page of the padding later cannot know of a revocation in this thread's queue. */
-	flush_settle(&tenant->pool->flush, run_host(run), run_len(run));
-	/* Counted first, so that no free punches the block meanwhile. */
-	count_blocks(tenant, area_piece(area, block->first, block->pages), 1);
-	if (!collapse(tenant, run) && !collapse_singly(tenant, area, run))
-		return -EAGAIN;
-	/* Nothing tells whether the tenant ever uses these, so they stay charged until it frees huge pages. */
-	huge_add_padding(tenant, &tenant->memory.huge_untouched,
-	                 (ptrdiff_t)min(block->untouched, tenant->memory.pages - tenant->memory.huge_untouched));
-	return 0;
+	ledger_note_holes(tenant);
+	ledger_watch(tenant);
+	return err;
+}
+
+void huge_note_end(struct xpfo_tenant *tenant)
+{
+	atomic_uint *large = &tenant->pool->large_lives;
+
+	store_relaxed(large, tenant->memory.peak_pages >= LARGE_PAGES ? min(load_relaxed(large) + 1, LARGE_LIVES) : 0);
+}
+
+/* How many fresh pages show that the tenant is growing. */
+static size_t burst_pages(const struct xpfo_tenant *tenant)
+{
+	return tenant->memory.peak_pages < BURST_PAGES && load_relaxed(&tenant->pool->large_lives) == LARGE_LIVES
+	               ? FORETOLD_PAGES
+	               : BURST_PAGES;
+}
+
+bool huge_note_growth(struct xpfo_tenant *tenant, size_t fresh)
+{
+	struct tenant_memory *memory = &tenant->memory;
+	uint64_t now = os_now_coarse();
+
+	if (now - memory->burst_at > BURST_NS) {
+		memory->burst_at = now;
+		memory->burst = 0;
+	}
+	if ((memory->burst += fresh) < burst_pages(tenant))
+		return false;
+	/* If the pages are not yet all touched, the next look comes soon. */
+	memory->burst = burst_pages(tenant) / 2;
+	return memory->max_bytes >= OS_HUGE_SIZE / 2 && now >= tenant->pool->budget.paused_until;
+}
+
+void huge_follow_growth(struct xpfo_tenant *tenant, const void *addr)
+{
+	/* If the keeper is at work on the tenant, a later allocation tries again. */
+	if (!may_have_huge_pages(tenant) || pthread_mutex_trylock(&tenant->upkeep))
+		return;
+	tenant_relock(tenant);
+
+	struct area *area = area_of(tenant, addr);
+	struct block block = {area, round_down(offset_from(area->base, addr) >> page_shift, BLOCK_PAGES), 0, 0, false};
+
+	/* Only a policy that keeps freed pages takes padding at no cost, and only the keeper takes padding back. */
+	if (flush_keep(&tenant->pool->flush, extent_run(area->extent), false) && !area->extent->segment->file.eager &&
+	    size_up(&block, burst_pages(tenant) / 2) && huge_padding_fits(tenant, block.padding) &&
+	    keeper_watch(tenant)) {
+		uint64_t start = os_now();
+
+		/* A growing tenant is about to touch what it has just been given. */
+		block.untouched = false;
+		if (huge_promote(tenant, &block) || os_now() - start > SLOW_NS)
+			tenant->pool->budget.paused_until = start + PAUSE_NS;
+	}
+	tenant_unlock_all(tenant);
 }

@@ -2,75 +2,111 @@
 /* The counts of a tenant's pages. */
 #include "pages/ledger.h"
 
-void relist(struct xpfo_tenant *tenant)
-{
-	struct xpfo_pool *pool = tenant->pool;
+/* Tenants keep this much for good, as it costs less than a visit from the keeper; but only so much in all. */
+#define KEPT_BYTES (64 * KIB)
+#define POOL_KEPT_BYTES (4 * MIB)
 
-	pthread_mutex_lock(&pool->lock);
-	/* A tenant that has left the pool's list is gone. */
-	if (!list_empty(&tenant->link))
-		list_append(&pool->reclaimable, &tenant->memory.reclaim_link);
-	pthread_mutex_unlock(&pool->lock);
+struct tally {
+	size_t pages, cached, huge, padding, protected, untouched;
+};
+
+/* n wraps round to take pages out. */
+static void count(struct tally *tally, uint16_t flags, size_t n)
+{
+	bool cached = (flags & (PAGE_HELD | PAGE_OWNED)) == PAGE_HELD;
+
+	tally->pages += flags & PAGE_OWNED ? n : 0;
+	tally->cached += cached ? n : 0;
+	tally->huge += flags & PAGE_HUGE ? n : 0;
+	tally->padding += cached && flags & PAGE_HUGE ? n : 0;
+	tally->untouched += flags & PAGE_UNTOUCHED ? n : 0;
+	tally->protected += flags & PAGE_PROTECTED ? n : 0;
 }
 
-void note_reclaimable(struct xpfo_tenant *tenant)
+void ledger_change(struct xpfo_tenant *tenant, struct piece piece, uint16_t clear, uint16_t set)
 {
-	if (likely(tenant->memory.reclaimable) || !tenant->pool->opts.max_bytes)
-		return;
-	tenant->memory.reclaimable = true;
-	relist(tenant);
+	struct tenant_memory *memory = &tenant->memory;
+	struct tally change = {0};
+	struct piece part;
+
+	for (struct piece rest = piece; piece_next(&rest, PAGE_COUNTED, &part);) {
+		count(&change, *part.flags, -part.run.n);
+		count(&change, (*part.flags & ~clear) | set, part.run.n);
+	}
+	piece_change(piece, clear, set);
+	memory->pages += change.pages;
+	memory->cached += change.cached;
+	memory->huge += change.huge;
+	memory->padding += change.padding;
+	memory->protected += change.protected;
+	memory->peak_pages = max(memory->peak_pages, memory->pages);
+	memory->cached_low = min(memory->cached_low, memory->cached);
+	if (change.cached != change.padding)
+		add_relaxed(&tenant->pool->cached, change.cached - change.padding);
+	if (unlikely(change.untouched))
+		add_relaxed(&tenant->pool->untouched, change.untouched);
+	if (change.padding)
+		add_relaxed(&tenant->pool->padding, change.padding);
 }
 
-bool hold_watch(struct xpfo_tenant *tenant)
+bool ledger_charge(struct xpfo_tenant *tenant, struct piece piece)
 {
-	note_reclaimable(tenant);
-	tenant->memory.unswept = true;
-	return tenant->memory.cached << page_shift <= KEPT_BYTES || keeper_watch(tenant);
+	/* Listed first, so that whoever then finds the pool full also finds this tenant. */
+	tenant_note_reclaimable(tenant);
+	if (!frames_charge(&tenant->pool->frames, piece.run.n))
+		return false;
+	ledger_change(tenant, piece, 0, PAGE_HELD);
+	return true;
 }
 
-void hold_count_cached(struct xpfo_tenant *tenant, struct piece piece, int sign)
+void ledger_uncharge(struct xpfo_tenant *tenant, struct piece piece)
 {
-	tenant->memory.cached += sign * (ptrdiff_t)piece.run.n;
-	tenant->memory.cached_low = min(tenant->memory.cached_low, tenant->memory.cached);
-	if (tenant->memory.huge)
-		huge_add_padding(tenant, &tenant->memory.huge_free, sign * (ptrdiff_t)piece_count(piece, PAGE_HUGE));
+	ledger_change(tenant, piece, PAGE_HELD | PAGE_REUSED, 0);
+	frames_uncharge(&tenant->pool->frames, piece.run.n);
 }
 
-void count_blocks(struct xpfo_tenant *tenant, struct piece blocks, int sign)
-{
-	piece_change(blocks, PAGE_HUGE, sign > 0 ? PAGE_HUGE : 0);
-	tenant->memory.huge += sign * (ptrdiff_t)blocks.run.n;
-	huge_add_padding(tenant, &tenant->memory.huge_free,
-	                 sign * (ptrdiff_t)(blocks.run.n - piece_count(blocks, PAGE_OWNED)));
-}
-
-void huge_split(struct xpfo_tenant *tenant, struct piece piece)
+void ledger_split(struct xpfo_tenant *tenant, struct piece piece)
 {
 	if (!tenant->memory.huge || !piece.area)
 		return;
 	for (size_t at = round_down(piece.run.first, BLOCK_PAGES); at < piece.run.first + piece.run.n;
 	     at += BLOCK_PAGES) {
 		if (piece.area->flags[at] & PAGE_HUGE) {
-			count_blocks(tenant, area_piece(piece.area, at, BLOCK_PAGES), -1);
-			hold_watch(tenant);
+			ledger_change(tenant, block_piece(piece.area, at), PAGE_HUGE, 0);
+			ledger_watch(tenant);
 		}
 	}
 }
 
-void huge_split_padded(struct xpfo_tenant *tenant)
+void ledger_split_padded(struct xpfo_tenant *tenant, size_t least)
 {
-	for (struct area *area = tenant->memory.areas; area; area = area->next) {
-		for (size_t at = 0; tenant->memory.huge_free && at + BLOCK_PAGES <= area->reach; at += BLOCK_PAGES) {
-			struct piece block = area_piece(area, at, BLOCK_PAGES);
-
-			if (piece_count(block, PAGE_OWNED) < BLOCK_PAGES)
-				huge_split(tenant, block);
-		}
-	}
+	for (struct area *area = tenant->memory.areas; area; area = area->next)
+		for (size_t at = 0; tenant->memory.padding && at < area->reach; at += BLOCK_PAGES)
+			if (piece_count(block_piece(area, at), PAGE_OWNED) + least <= BLOCK_PAGES)
+				ledger_split(tenant, block_piece(area, at));
 }
 
-void huge_forget(struct xpfo_tenant *tenant)
+bool ledger_keeps_too_much(const struct xpfo_tenant *tenant, size_t pages)
 {
-	huge_add_padding(tenant, &tenant->memory.huge_free, -(ptrdiff_t)tenant->memory.huge_free);
-	huge_add_padding(tenant, &tenant->memory.huge_untouched, -(ptrdiff_t)tenant->memory.huge_untouched);
+	return pages << page_shift >
+	       (load_relaxed(&tenant->pool->cached) << page_shift > POOL_KEPT_BYTES ? 0 : KEPT_BYTES);
+}
+
+bool ledger_watch(struct xpfo_tenant *tenant)
+{
+	tenant_note_reclaimable(tenant);
+	tenant->memory.unswept = true;
+	return !(tenant->memory.padding || ledger_keeps_too_much(tenant, tenant->memory.cached)) ||
+	       keeper_watch(tenant);
+}
+
+void ledger_note_holes(struct xpfo_tenant *tenant)
+{
+	size_t reach = 0, held = tenant->memory.pages + tenant->memory.cached;
+
+	for (const struct area *area = tenant->memory.areas; area; area = area->next)
+		reach += area->reach - area->away;
+	store_relaxed(&tenant->memory.has_holes, reach >= held + MANY_PAGES);
+	if (reach >= held + MANY_PAGES && load_relaxed(&tenant->view.open))
+		keeper_watch(tenant);
 }

@@ -1,45 +1,37 @@
 /* SPDX-License-Identifier: MIT */
-/* The counts of a tenant's pages. The caller holds the tenant's lock. */
+/*
+ * The counts of a tenant's pages, which follow from their flags and change only with them. The caller holds the
+ * tenant's lock.
+ *
+ * What the kernel holds for a pool is at most what the pool is charged, which is each held page, each host page and
+ * each stuck frame. A page is charged before it can be touched, and uncharged only once it is seen to be a hole.
+ */
 #pragma once
 
 #include "pages/area.h"
 
-/* A tenant may keep this much for good: less than it costs to have the keeper visit it. */
-#define KEPT_BYTES (64 * KIB)
+/* The flags that the counts depend on. Any others may be changed with piece_change(). */
+#define PAGE_COUNTED (PAGE_HELD | PAGE_OWNED | PAGE_HUGE | PAGE_PROTECTED | PAGE_UNTOUCHED)
 
-/* Counts held pages into the cache with a sign of 1, or out of it with -1. */
-void hold_count_cached(struct xpfo_tenant *tenant, struct piece piece, int sign);
+void ledger_change(struct xpfo_tenant *tenant, struct piece piece, uint16_t clear, uint16_t set);
 
-/* Sees to it that cached pages are returned in the end. False if the keeper cannot do it. */
-bool hold_watch(struct xpfo_tenant *tenant);
+/* Charges pages that are not held, which makes them cached. False at the pool's cap. */
+MUST_USE bool ledger_charge(struct xpfo_tenant *tenant, struct piece piece);
 
-/* A window or a long copy has ended, so pages that were freed under it can now be returned. */
-static inline void hold_unblocked(struct xpfo_tenant *tenant)
-{
-	if (tenant->memory.cached)
-		hold_watch(tenant);
-}
-
-/* Lists the tenant as one that may have pages to return; the first even if it is marked so. */
-void relist(struct xpfo_tenant *tenant);
-void note_reclaimable(struct xpfo_tenant *tenant);
-
-/* sign is 1 to make held blocks count as huge, or -1 for the reverse. */
-void count_blocks(struct xpfo_tenant *tenant, struct piece blocks, int sign);
+/* The reverse, for cached pages that are holes. */
+void ledger_uncharge(struct xpfo_tenant *tenant, struct piece piece);
 
 /* The blocks under a piece stop counting as huge, and their padding becomes ordinary cached pages. */
-void huge_split(struct xpfo_tenant *tenant, struct piece piece);
+void ledger_split(struct xpfo_tenant *tenant, struct piece piece);
 
-/* The same for every block with padding. A full block costs nothing, and stays. */
-void huge_split_padded(struct xpfo_tenant *tenant);
+/* The same for every block with at least so much padding. */
+void ledger_split_padded(struct xpfo_tenant *tenant, size_t least);
 
-/* Changes tenant->memory.huge_free or tenant->memory.huge_untouched, and the pool's sum with it. */
-static inline void huge_add_padding(struct xpfo_tenant *tenant, size_t *count, ptrdiff_t change)
-{
-	*count += change;
-	if (change)
-		add_relaxed(&tenant->pool->padding, change);
-}
+/* Whether the tenant has more cached pages than it may keep for good. */
+bool ledger_keeps_too_much(const struct xpfo_tenant *tenant, size_t pages);
 
-/* The tenant is going. */
-void huge_forget(struct xpfo_tenant *tenant);
+/* Sees to it that cached pages are returned in the end. False if the keeper cannot do it. */
+bool ledger_watch(struct xpfo_tenant *tenant);
+
+/* Comes after the reach has changed, or pages within it have become holes. */
+void ledger_note_holes(struct xpfo_tenant *tenant);

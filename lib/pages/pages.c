@@ -4,13 +4,16 @@
 
 #include "os/tools.h"
 #include "pages/hold.h"
+#include "pages/huge.h"
+#include "pages/reach.h"
 #include "pages/reclaim.h"
 #include "tenant/self.h"
 
 /* From here on, punching and faulting in what is used beats clearing all of it. */
 #define PUNCH_TO_ZERO_PAGES 64
 
-#define ALIGNMENT_MAX (1024 * MIB)
+#define ALIGNMENT_MAX GIB
+#define ALIGNED_TRIES 8
 
 int fail_cap(struct events *events, bool of_pool)
 {
@@ -26,21 +29,16 @@ bool pages_fit(const struct xpfo_tenant *tenant, size_t n)
 	return n <= cap && tenant->memory.pages <= cap - n;
 }
 
-void pages_count(struct xpfo_tenant *tenant, ptrdiff_t change)
+/* The bytes lie within the piece. */
+static int zero_bytes(struct xpfo_tenant *tenant, struct piece piece, char *addr, size_t len)
 {
-	tenant->memory.pages += change;
-	tenant->memory.peak_pages = max(tenant->memory.peak_pages, tenant->memory.pages);
-	if (unlikely(tenant->memory.huge_untouched > tenant->memory.pages))
-		huge_add_padding(tenant, &tenant->memory.huge_untouched,
-		                 (ptrdiff_t)(tenant->memory.pages - tenant->memory.huge_untouched));
-}
-
-static int zero_bytes(struct xpfo_tenant *tenant, const struct os_file *file, char *addr, size_t len)
-{
-	if (self.tenant != tenant)
-		return os_file_write_zeros(file, offset_from(file->view, addr), len);
-	memset(addr, 0, len);
-	return 0;
+	if (self.tenant == tenant) {
+		memset(addr, 0, len);
+		return 0;
+	}
+	if (piece.area)
+		store_relaxed(&piece.area->may_be_huge, true);
+	return os_file_write_zeros(run_file(piece.run), offset_from(run_file(piece.run)->view, addr), len);
 }
 
 int pages_zero(struct xpfo_tenant *tenant, struct piece piece, uint16_t mark)
@@ -51,8 +49,8 @@ int pages_zero(struct xpfo_tenant *tenant, struct piece piece, uint16_t mark)
 	while (!err && piece_next(&piece, PAGE_HELD | PAGE_HUGE, &part)) {
 		/* A page that is not held should be a hole, but the tenant can stray into it. */
 		if (*part.flags & PAGE_HELD &&
-		    (part.run.n < PUNCH_TO_ZERO_PAGES || *part.flags & PAGE_HUGE || tenant->flags & XPFO_TENANT_LOCK)) {
-			err = zero_bytes(tenant, run_file(part.run), run_view(part.run), run_len(part.run));
+		    (part.run.n < PUNCH_TO_ZERO_PAGES || *part.flags & PAGE_HUGE || stays_resident(tenant, part.run))) {
+			err = zero_bytes(tenant, part, run_view(part.run), run_len(part.run));
 			piece_change(part, 0, mark);
 		} else if (!run_cut_off(part.run)) {
 			piece_change(part, 0, mark);
@@ -67,7 +65,7 @@ static int hand_out(struct xpfo_tenant *tenant, struct piece piece, struct page_
 	size_t fresh = piece.run.n - piece_count(piece, PAGE_HELD);
 
 	/* Cached pages that do not suit must not take a tenant's memory past its cap. */
-	if (fresh && !trimmed && !pages_fit(tenant, tenant->memory.cached - tenant->memory.huge_free + fresh))
+	if (fresh && !trimmed && !pages_fit(tenant, tenant->memory.cached - tenant->memory.padding + fresh))
 		return OVER_TENANT_CAP;
 
 	tools_unpoison(run_view(piece.run), run_len(piece.run));
@@ -78,28 +76,44 @@ static int hand_out(struct xpfo_tenant *tenant, struct piece piece, struct page_
 	if (err || (fresh && (err = hold_pages(tenant, piece))))
 		return err;
 	runs_take(&piece.area->runs, piece.run.first, piece.run.n);
-	piece_change(piece, 0, request.kind);
-	hold_count_cached(tenant, piece, -1);
-	pages_count(tenant, (ptrdiff_t)piece.run.n);
+	ledger_change(tenant, piece, 0, request.kind);
+	if (fresh)
+		ledger_note_holes(tenant);
 	return 0;
 }
 
-/* The lowest place for the request in an area, which may lie past its end. */
-static size_t place_in(const struct area *area, struct page_request request, size_t slack)
+static size_t align(const struct area *area, size_t first, size_t alignment)
+{
+	uintptr_t base = (uintptr_t)area->base;
+
+	return (round_up(base + (first << page_shift), alignment) - base) >> page_shift;
+}
+
+/* A low place for the request in an area, which may lie past its end. */
+static size_t place_in(struct area *area, struct page_request request, size_t slack)
 {
 	size_t first = runs_find(&area->runs, request.n + slack);
 
 	if (!slack)
 		return first;
+	/* A smaller hole will do if it is aligned. Many are not, so each search tries a few, and the next goes on. */
+	for (size_t tries = 0, from = area->aligned_from; tries < ALIGNED_TRIES; tries++) {
+		size_t hole = align(area, runs_find_from(&area->runs, from, request.n), request.alignment);
 
-	uintptr_t base = (uintptr_t)area->base;
-
-	return (round_up(base + (first << page_shift), request.alignment) - base) >> page_shift;
+		if (hole < first && runs_all_free(&area->runs, hole, request.n))
+			return area->aligned_from = hole;
+		if (hole >= first && !from)
+			break;
+		area->aligned_from = from = hole < first ? hole + 1 : 0;
+	}
+	return align(area, first, request.alignment);
 }
 
-static int get_locked(struct xpfo_tenant *tenant, struct page_request request, bool trimmed, struct page_grant *out)
+static int get_locked(struct xpfo_tenant *tenant, struct page_request request, bool trimmed, struct page_grant *out,
+                      bool *growing)
 {
 	size_t slack = request.alignment > PAGE_BYTES ? (request.alignment >> page_shift) - 1 : 0, first = 0;
+	size_t held = tenant->memory.pages + tenant->memory.cached;
 	struct area *area = tenant->memory.areas;
 	int err;
 
@@ -123,38 +137,50 @@ static int get_locked(struct xpfo_tenant *tenant, struct page_request request, b
 			return err;
 		first = place_in(area, request, slack);
 	}
-	if ((err = area_extend(tenant, area, first + request.n)) ||
+	if ((err = area_extend(tenant, area, first + request.n, true)) ||
 	    (err = hand_out(tenant, area_piece(area, first, request.n), request, trimmed)))
 		return err;
 	*out = (struct page_grant){area->base + (first << page_shift),
 	                           {area->base, extent_pages(area->extent) << page_shift}};
+
+	/* A large block may well stay untouched. */
+	size_t fresh = tenant->memory.pages + tenant->memory.cached - held;
+
+	*growing = fresh && request.kind == PAGE_HEAP && request.n <= MANY_PAGES && self.tenant == tenant &&
+	           huge_note_growth(tenant, fresh);
 	return 0;
 }
 
 int pages_get(struct xpfo_tenant *tenant, struct page_request request, struct page_grant *out)
 {
-	bool trimmed = false, may_reclaim = true;
+	bool trimmed = false, may_reclaim = true, growing = false;
+	int err;
 
 	/* Room is made first from the tenant's own free pages, then from everybody's. */
-	for (;;) {
-		int err = tenant_lock(tenant);
-
-		if (err)
+	for (;; trimmed = true) {
+		if ((err = tenant_lock(tenant)))
 			return err;
-		err = get_locked(tenant, request, trimmed, out);
+		err = get_locked(tenant, request, trimmed, out, &growing);
 		tenant_unlock(tenant);
 		if (likely(err <= 0))
-			return err;
+			break;
 		if (request.optional)
 			return -ENOMEM;
-		if (trimmed && (err != OVER_POOL_CAP || !may_reclaim))
-			return fail_cap(&tenant->events, err == OVER_POOL_CAP);
-		if (trimmed)
-			may_reclaim = hold_reclaim(tenant->pool, request.n);
-		else if ((err = xpfo_tenant_trim(tenant)))
-			return err;
-		trimmed = true;
+		if (trimmed && (err == OVER_TENANT_CAP || !may_reclaim))
+			return err == OVER_SYSTEM_LIMIT ? -ENOMEM : fail_cap(&tenant->events, err == OVER_POOL_CAP);
+		if (!trimmed) {
+			tenant_trim(tenant, false);
+		} else if (err == OVER_POOL_CAP) {
+			may_reclaim = pool_make_room(tenant->pool, request.n);
+		} else {
+			pool_reclaim_all(tenant->pool);
+			may_reclaim = false;
+		}
 	}
+	if (unlikely(growing))
+		huge_follow_growth(tenant, out->addr + ((request.n - 1) << page_shift));
+	pool_check_headroom(tenant->pool);
+	return err;
 }
 
 bool pages_get_at(struct xpfo_tenant *tenant, char *addr, size_t n)
@@ -165,25 +191,11 @@ bool pages_get_at(struct xpfo_tenant *tenant, char *addr, size_t n)
 	struct area *area = area_of(tenant, addr - 1);
 	size_t first = offset_from(area->base, addr) >> page_shift;
 	bool got = pages_fit(tenant, n) && first + n <= extent_pages(area->extent) &&
-	           runs_all_free(&area->runs, first, n) && !area_extend(tenant, area, first + n) &&
+	           runs_all_free(&area->runs, first, n) && !area_extend(tenant, area, first + n, true) &&
 	           !hand_out(tenant, area_piece(area, first, n), (struct page_request){.kind = PAGE_HEAP}, false);
 
 	tenant_unlock(tenant);
 	return got;
-}
-
-void pages_put_piece(struct xpfo_tenant *tenant, struct piece piece)
-{
-	bool raw = *piece.flags & PAGE_RAW;
-
-	piece_change(piece, PAGE_OWNED | PAGE_REUSED, 0);
-	hold_count_cached(tenant, piece, 1);
-	/* Freed pages of a huge block count as padding in their own right. */
-	if (tenant->memory.huge_untouched)
-		huge_add_padding(tenant, &tenant->memory.huge_untouched,
-		                 -(ptrdiff_t)min(tenant->memory.huge_untouched, piece_count(piece, PAGE_HUGE)));
-	pages_count(tenant, -(ptrdiff_t)piece.run.n);
-	hold_freed(tenant, piece, raw);
 }
 
 void pages_put(struct xpfo_tenant *tenant, char *addr, size_t n)
@@ -193,7 +205,7 @@ void pages_put(struct xpfo_tenant *tenant, char *addr, size_t n)
 
 	struct area *area = area_of(tenant, addr);
 
-	pages_put_piece(tenant, area_piece(area, offset_from(area->base, addr) >> page_shift, n));
+	hold_free(tenant, area_piece(area, offset_from(area->base, addr) >> page_shift, n));
 	tenant_unlock(tenant);
 }
 
@@ -213,8 +225,7 @@ int pages_wipe(struct xpfo_tenant *tenant, void *addr, size_t len)
 	if (err)
 		return err;
 	if (piece_find(tenant, addr, len, PAGE_HEAP, &piece))
-		err = len == run_len(piece.run) ? pages_zero(tenant, piece, 0)
-		                                : zero_bytes(tenant, run_file(piece.run), addr, len);
+		err = len == run_len(piece.run) ? pages_zero(tenant, piece, 0) : zero_bytes(tenant, piece, addr, len);
 	tenant_unlock(tenant);
 	return err;
 }

@@ -17,7 +17,7 @@ struct page_grant {
 	struct range area; /* the whole extent that it lies in */
 };
 
-/* Unless the request is optional, the caller holds no lock: this may trim the heap, or any tenant. */
+/* The caller holds no lock: this may trim the heap, or any tenant. */
 MUST_USE int pages_get(struct xpfo_tenant *tenant, struct page_request request, struct page_grant *out);
 
 /* For the heap: takes the n pages at addr, if they are free and the caps allow it. */
@@ -38,14 +38,8 @@ MUST_USE int pages_check(struct xpfo_tenant *tenant, const void *addr, size_t le
 /* Marks such pages as pinned by the kernel. Until they are freed, they can be neither taken nor discarded. */
 MUST_USE int pages_mark_io(struct xpfo_tenant *tenant, void *addr, size_t len);
 
-/* Called with the lock held: frees pages of an area. */
-void pages_put_piece(struct xpfo_tenant *tenant, struct piece piece);
-
 /* Called with the lock held: zeroes pages. Those that earlier I/O may still pin get the flags in mark. */
 MUST_USE int pages_zero(struct xpfo_tenant *tenant, struct piece piece, uint16_t mark);
-
-/* Called with the lock held: counts pages in or out of what the cap limits. */
-void pages_count(struct xpfo_tenant *tenant, ptrdiff_t change);
 
 /* Called with the lock held: whether n more pages fit under the tenant's cap. */
 bool pages_fit(const struct xpfo_tenant *tenant, size_t n);

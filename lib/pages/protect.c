@@ -2,33 +2,20 @@
 /* Write-protection: with userfaultfd, whose unprotect needs no shootdown, or else with mprotect. */
 #include "pages/protect.h"
 
+#include "os/mappings.h"
 #include "os/uffd.h"
 #include "pages/ledger.h"
+#include "pages/register.h"
 #include "pages/view.h"
 
-/*
- * Registering splits the mapping and rules out huge pages. Doing it by the block keeps the mappings few, and costs
- * only the blocks that a protected page breaks up anyway.
- */
-static int register_blocks(struct xpfo_tenant *tenant, struct piece piece)
+/* Registering by the block keeps the mappings few, and costs only the huge pages that protection breaks up anyway. */
+static struct piece blocks_around(const struct xpfo_tenant *tenant, struct piece piece)
 {
-	struct piece part, whole = piece.area ? area_piece(piece.area, 0, piece.area->reach)
-	                                      : piece_of_gift(*ranges_find(&tenant->memory.gifts, run_view(piece.run)));
+	struct piece whole = piece_whole(tenant, piece);
 	size_t first = max(round_down(piece.run.first, BLOCK_PAGES), whole.run.first);
 	size_t end = min(round_up(piece.run.first + piece.run.n, BLOCK_PAGES), whole.run.first + whole.run.n);
 
-	for (struct piece rest = piece_part(whole, first - whole.run.first, end - first);
-	     piece_next(&rest, PAGE_AWAY | PAGE_REGISTERED, &part);) {
-		if (*part.flags & (PAGE_AWAY | PAGE_REGISTERED))
-			continue;
-
-		int err = os_uffd_register(&tenant->pool->uffd, run_view(part.run), run_len(part.run));
-
-		if (err)
-			return err;
-		piece_change(part, 0, PAGE_REGISTERED);
-	}
-	return 0;
+	return piece_part(whole, first - whole.run.first, end - first);
 }
 
 /* After a failure, which may have changed some pages, makes the kernel agree with the flags again. */
@@ -43,11 +30,21 @@ static void undo_uffd(const struct os_fd *uffd, struct piece piece)
 static int protect_with_uffd(struct xpfo_tenant *tenant, struct piece piece, bool protect)
 {
 	const struct os_fd *uffd = &tenant->pool->uffd;
-	int err = piece_count(piece, PAGE_REGISTERED) < piece.run.n ? register_blocks(tenant, piece) : 0;
+	int err = piece_count(piece, PAGE_REGISTERED) < piece.run.n
+	                  ? register_piece(tenant, blocks_around(tenant, piece), 0)
+	                  : 0;
 
 	if (!err && (err = os_uffd_protect(uffd, run_view(piece.run), run_len(piece.run), protect)))
 		undo_uffd(uffd, piece);
 	return err;
+}
+
+static int protect_with_mprotect(struct xpfo_tenant *tenant, struct piece piece, bool protect)
+{
+	/* Lifting protection must work at the limit too, and cuts a range only if some is left on both sides. */
+	int err = protect || piece_is_enclosed(tenant, piece, PAGE_PROTECTED) ? view_allow_cut(tenant) : 0;
+
+	return err ? err : view_change(tenant, piece, protect ? OS_READ_ONLY : OS_OPEN);
 }
 
 int protect_piece(struct xpfo_tenant *tenant, struct piece piece, bool protect)
@@ -57,32 +54,27 @@ int protect_piece(struct xpfo_tenant *tenant, struct piece piece, bool protect)
 	if (before == after)
 		return 0;
 
-	bool soft = !pool_has(tenant->pool, XPFO_FEATURE_USERFAULTFD);
-	int err = soft ? view_change(tenant, piece, protect ? OS_READ_ONLY : OS_OPEN)
-	               : protect_with_uffd(tenant, piece, protect);
+	/* mprotect costs a closed tenant no mapping, so it also serves when mappings are getting scarce. */
+	if (!tenant->memory.protected)
+		tenant->view.soft = !pool_has(tenant->pool, XPFO_FEATURE_USERFAULTFD) ||
+		                    (piece_count(piece, PAGE_REGISTERED) < piece.run.n && !os_mappings_take_spare());
+
+	int err = tenant->view.soft ? protect_with_mprotect(tenant, piece, protect)
+	                            : protect_with_uffd(tenant, piece, protect);
 
 	if (err)
 		return err;
-	huge_split(tenant, piece);
-	piece_change(piece, PAGE_PROTECTED, protect ? PAGE_PROTECTED : 0);
-	if (soft)
-		tenant->view.soft_protected += after - before;
+	ledger_split(tenant, piece);
+	ledger_change(tenant, piece, PAGE_PROTECTED, protect ? PAGE_PROTECTED : 0);
 	return 0;
 }
 
-void protect_forget(struct xpfo_tenant *tenant, struct piece piece)
+void protect_tidy(struct xpfo_tenant *tenant, struct piece piece)
 {
-	struct piece part;
+	struct piece blocks = blocks_around(tenant, piece);
 
-	while (piece_next(&piece, PAGE_REGISTERED | PAGE_PROTECTED, &part)) {
-		if (*part.flags & PAGE_REGISTERED)
-			os_uffd_forget(&tenant->pool->uffd, run_view(part.run), run_len(part.run));
-		else if (*part.flags & PAGE_PROTECTED)
-			tenant->view.soft_protected -= part.run.n;
-		else
-			continue;
-		piece_change(part, PAGE_REGISTERED | PAGE_PROTECTED, 0);
-	}
+	if (!tenant->visits.one_by_one && !piece_count(blocks, PAGE_RAW))
+		register_forget(tenant, blocks);
 }
 
 static int protect_range(struct xpfo_tenant *tenant, void *addr, size_t len, bool protect)

@@ -7,5 +7,5 @@
 /* The caller holds the tenant's lock. */
 MUST_USE int protect_piece(struct xpfo_tenant *tenant, struct piece piece, bool protect);
 
-/* Lifts all protection and registration from pages that are closed, or that the tenant has freed. */
-void protect_forget(struct xpfo_tenant *tenant, struct piece piece);
+/* Unregisters the blocks around raw pages that were just freed, if nothing is left there to protect. */
+void protect_tidy(struct xpfo_tenant *tenant, struct piece piece);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Raw pages: those that a tenant has outside its heap. */
 #include "pages/handoff.h"
-#include "pages/huge.h"
+#include "pages/hold.h"
 #include "pages/pages.h"
 #include "pages/protect.h"
 #include "pages/windows.h"
@@ -54,7 +54,8 @@ static int free_locked(struct xpfo_tenant *tenant, void *addr, size_t len)
 		return err;
 	if (tenant->flags & XPFO_TENANT_WIPE && (err = pages_zero(tenant, piece, 0)))
 		return err;
-	pages_put_piece(tenant, piece);
+	hold_free(tenant, piece);
+	protect_tidy(tenant, piece);
 	return 0;
 }
 
@@ -81,10 +82,10 @@ static int discard_locked(struct xpfo_tenant *tenant, void *addr, size_t len)
 	if (piece_count(piece, PAGE_IO))
 		return fail(EBUSY, "a page of the range is registered for I/O, which a discard would cut off");
 	tools_defined(addr, len);
-	/* Memory that comes back by a fault would not be locked. */
-	if (tenant->flags & XPFO_TENANT_LOCK)
+	if (stays_resident(tenant, piece.run))
 		return pages_zero(tenant, piece, 0);
-	huge_split(tenant, piece);
+	ledger_split(tenant, piece);
+	ledger_change(tenant, piece, PAGE_UNTOUCHED, 0);
 	run_punch(piece.run);
 	return 0;
 }

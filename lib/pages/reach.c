@@ -4,12 +4,18 @@
 
 #include "frame/loose.h"
 #include "os/tools.h"
-#include "pages/protect.h"
+#include "pages/ledger.h"
+#include "pages/register.h"
 #include "pages/view.h"
 #include "util/memory.h"
 
 /* Each area costs a system call per switch, so a new one is this many times all the others together. */
 #define AREA_GROWTH 3
+
+#define FIRST_ROOM 8
+
+/* The most that this layer and the heap keep for each page within the reach. */
+#define RECORD_BYTES 32
 
 static int make_room(struct area *area, size_t pages)
 {
@@ -47,7 +53,7 @@ int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
 
 	size_t useful = slots_for(min(tenant->memory.max_bytes >> page_shift, RUNS_MAX / 2));
 	size_t wanted = max(needed, min(AREA_GROWTH * slots, useful));
-	int err = make_room(area, 8);
+	int err = make_room(area, FIRST_ROOM);
 
 	if (err || (err = extent_create(&tenant->pool->frames, tenant, needed, wanted, tenant->node, &area->extent))) {
 		free_records(area);
@@ -55,6 +61,7 @@ int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
 	}
 	area->base = run_view((struct frame_run){area->extent, 0, 0});
 	*end = area;
+	tenant->view.needs_split = tenant->view.apart;
 	if (out)
 		*out = area;
 	return 0;
@@ -66,39 +73,60 @@ static size_t reach_for(const struct area *area, size_t end)
 	return min(end + end / 8 + min(end - 1, 15), extent_pages(area->extent));
 }
 
-int area_extend(struct xpfo_tenant *tenant, struct area *area, size_t end)
+/* Aligned blocks leave gaps that cost no frames, and so could grow the records without bound. */
+static int check_records(const struct xpfo_tenant *tenant, size_t more)
+{
+	for (const struct area *area = tenant->memory.areas; area; area = area->next)
+		more += area->reach - area->away;
+	if (more * RECORD_BYTES <= tenant->memory.max_bytes)
+		return 0;
+	return fail(ENOMEM, "the tenant's blocks lie so far apart that their records would pass its cap (max_bytes)");
+}
+
+int area_extend(struct xpfo_tenant *tenant, struct area *area, size_t end, bool slack)
 {
 	if (end <= area->reach)
 		return 0;
 
-	size_t reach = reach_for(area, end);
-	int err = make_room(area, reach);
+	size_t reach = slack ? reach_for(area, end) : end;
+	int err = check_records(tenant, end - area->reach);
 
-	if (err)
+	if (err || (err = make_room(area, reach)))
 		return err;
 
 	struct piece more = area_piece(area, area->reach, reach - area->reach);
 
-	if (tenant->view.apart)
-		os_set_apart(run_view(more.run), run_len(more.run), true);
-	if (!(err = view_add(tenant, more)))
+	view_fence(tenant, more.run, false);
+	if ((err = view_add(tenant, more)))
+		view_fence(tenant, more.run, true);
+	else
 		area->reach = reach;
-	else if (tenant->view.apart)
-		os_set_apart(run_view(more.run), run_len(more.run), false);
 	return err;
+}
+
+static void shrink_records(struct area *area)
+{
+	size_t room = max(area->reach, FIRST_ROOM);
+	uint16_t *flags = room * 4 <= area->room ? own_resize(area->flags, room, sizeof(*flags)) : NULL;
+
+	if (!flags)
+		return;
+	area->flags = flags;
+	area->room = room;
+	runs_shrink(&area->runs, room);
 }
 
 void area_shrink(struct xpfo_tenant *tenant, struct area *area)
 {
 	size_t top = area->reach;
 
-	while (top && !area->flags[top - 1])
+	while (top && !(area->flags[top - 1] & ~PAGE_REGISTERED))
 		top--;
 
-	/* Empty page tables are walked at each switch too, but less than a block's worth is not worth a call. */
-	size_t reach = top ? reach_for(area, top) : 0;
+	/* A few empty pages add next to nothing to a switch. */
+	size_t reach = top ? reach_for(area, top) : 0, whole = round_up(reach, BLOCK_PAGES);
 
-	if (reach + BLOCK_PAGES > area->reach)
+	if (reach + 2 * (size_t)MANY_PAGES > area->reach)
 		return;
 
 	struct piece rest = area_piece(area, reach, area->reach - reach);
@@ -106,7 +134,15 @@ void area_shrink(struct xpfo_tenant *tenant, struct area *area)
 	if (view_remove(tenant, rest))
 		return;
 	piece_disown(tenant, rest);
+	/* Nothing would find what stray reads have left there. */
+	run_punch(run_part(rest.run, 0, round_up(area->reach, BLOCK_PAGES) - reach));
+	view_fence(tenant, rest.run, true);
+	if (whole < area->reach)
+		os_free_page_tables(area->base + (whole << page_shift), (round_up(area->reach, BLOCK_PAGES) - whole)
+		                                                                << page_shift);
 	area->reach = reach;
+	shrink_records(area);
+	ledger_note_holes(tenant);
 }
 
 void area_collect_returns(struct xpfo_tenant *tenant, struct area *area)
@@ -125,40 +161,61 @@ void area_collect_returns(struct xpfo_tenant *tenant, struct area *area)
 		loose_assign(run, OWNER_HOME);
 		runs_put(&area->runs, run.first, run.n);
 		area->away -= run.n;
-		tenant->view.apart_stale = tenant->view.apart;
 	}
 }
 
 void piece_disown(struct xpfo_tenant *tenant, struct piece piece)
 {
-	protect_forget(tenant, piece);
+	register_forget(tenant, piece);
 	if (tenant->flags & XPFO_TENANT_LOCK)
 		os_unlock(run_host(piece.run), run_len(piece.run));
-	if (tenant->view.apart)
-		os_set_apart(run_view(piece.run), run_len(piece.run), false);
 	tools_unpoison(run_view(piece.run), run_len(piece.run));
-	piece_change(piece, ALL_FLAGS, 0);
+	ledger_change(tenant, piece, ALL_FLAGS, 0);
+}
+
+/* Punches frames of an extent that lives on, and returns how many are stuck in a huge page that is still in use. */
+static size_t punch_around_taken(struct piece piece)
+{
+	size_t stuck = 0;
+
+	for (size_t done = 0, n; done < piece.run.n; done += n) {
+		n = min(BLOCK_PAGES - (piece.run.first + done) % BLOCK_PAGES, piece.run.n - done);
+
+		struct piece part = piece_part(piece, done, n);
+
+		if (!run_cut_off(part.run) && *part.flags & PAGE_HELD) {
+			loose_assign(part.run, OWNER_STUCK);
+			stuck += n;
+		}
+	}
+	return stuck;
 }
 
 static void area_free(struct xpfo_tenant *tenant, struct area *area)
 {
+	struct frames *frames = &tenant->pool->frames;
+	size_t held = piece_count(area_piece(area, 0, area->reach), PAGE_HELD);
+	uint16_t mask = area->away ? PAGE_AWAY | PAGE_HELD : 0;
 	struct piece part;
 
-	for (struct piece rest = area_piece(area, 0, area->reach); piece_next(&rest, PAGE_AWAY, &part);) {
+	for (struct piece rest = area_piece(area, 0, area->reach); piece_next(&rest, mask, &part);) {
 		if (*part.flags & PAGE_AWAY)
 			continue;
-		piece_disown(tenant, part);
 		flush_settle(&tenant->pool->flush, run_host(part.run), run_len(part.run));
 		/* Otherwise the extent goes now, and is punched whole. */
 		if (area->away)
-			run_punch(part.run);
+			held -= punch_around_taken(part);
+		piece_disown(tenant, part);
 	}
-	extent_abandon(area->extent);
+	extent_abandon(area->extent, area->may_be_huge ? round_up(area->reach, BLOCK_PAGES) : area->reach);
+	frames_uncharge(frames, held);
 	free_records(area);
 }
 
 void areas_free_all(struct xpfo_tenant *tenant)
 {
+	if (tenant->view.apart)
+		view_set_apart(tenant, false);
 	while (tenant->memory.areas) {
 		struct area *area = tenant->memory.areas;
 

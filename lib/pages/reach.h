@@ -7,8 +7,8 @@
 /* Adds an area with room for pages. out may be NULL. */
 MUST_USE int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out);
 
-/* Makes the area reach at least to page end. */
-MUST_USE int area_extend(struct xpfo_tenant *tenant, struct area *area, size_t end);
+/* Makes the area reach to page end, and with slack a little further. */
+MUST_USE int area_extend(struct xpfo_tenant *tenant, struct area *area, size_t end, bool slack);
 
 /* Pulls the reach in after pages at the top were returned. The caller holds upkeep too. */
 void area_shrink(struct xpfo_tenant *tenant, struct area *area);
@@ -16,7 +16,7 @@ void area_shrink(struct xpfo_tenant *tenant, struct area *area);
 /* Makes taken frames that have since been freed usable again. */
 void area_collect_returns(struct xpfo_tenant *tenant, struct area *area);
 
-/* The tenant is closed for good. */
+/* The tenant is closed for good. This uncharges what it held. */
 void areas_free_all(struct xpfo_tenant *tenant);
 
 /* Undoes what the tenant did to the mappings of pages that are leaving it. Its view of them is closed. */

@@ -1,29 +1,40 @@
 /* SPDX-License-Identifier: MIT */
-/* Making room under the pool's cap. */
+/* Getting memory back from tenants. */
 #include "pages/reclaim.h"
 
+#include "frame/loose.h"
 #include "pages/hold.h"
+#include "tenant/heat.h"
 
-/* Returns 0 with both of the tenant's locks held. */
-static int trim_heap(struct xpfo_tenant *tenant)
+static int give_back(struct xpfo_tenant *tenant, size_t quota, bool padding)
 {
 	int err = tenant_check(tenant);
 	struct tenant_heap *heap = err ? NULL : load_acquire(&tenant->heap);
+	bool all_slabs = !heap || heap->ops->trim(heap);
 
-	if (heap)
-		heap->ops->trim(heap);
-	return err ? err : tenant_lock_all(tenant);
+	if (err || (err = tenant_lock_all(tenant)))
+		return err;
+	if (padding)
+		ledger_split_padded(tenant, 1);
+	hold_release(tenant, quota);
+	if (tenant->memory.cached || !all_slabs)
+		tenant_note_reclaimable(tenant);
+	tenant_unlock_all(tenant);
+	return 0;
+}
+
+int tenant_trim(struct xpfo_tenant *tenant, bool padding)
+{
+	return give_back(tenant, SIZE_MAX, padding);
 }
 
 int xpfo_tenant_trim(struct xpfo_tenant *tenant)
 {
-	int err = trim_heap(tenant);
+	int err = tenant_check(tenant);
 
-	if (err)
-		return err;
-	hold_release(tenant, SIZE_MAX);
-	tenant_unlock_all(tenant);
-	return 0;
+	if (!err && !(err = tenant_trim(tenant, heat_rank(tenant, heat_epoch()) < HEAT_WARM)))
+		hold_drop_strays(tenant);
+	return err;
 }
 
 /* Takes the first tenant off a list that the pool's lock guards, with a reference. */
@@ -35,6 +46,7 @@ static struct xpfo_tenant *pop_reclaimable(struct xpfo_pool *pool, struct list *
 	if (!list_empty(list)) {
 		tenant = xpfo_tenant_ref(container_of(list->next, struct xpfo_tenant, memory.reclaim_link));
 		list_remove(&tenant->memory.reclaim_link);
+		tenant->memory.reclaimable = false;
 	}
 	pthread_mutex_unlock(&pool->lock);
 	return tenant;
@@ -54,19 +66,6 @@ static bool is_busy(struct xpfo_tenant *tenant)
 	return busy;
 }
 
-static void reclaim_from(struct xpfo_tenant *tenant, size_t n)
-{
-	if (trim_heap(tenant))
-		return;
-	huge_split_padded(tenant);
-	/* Only what is needed, as the caller waits for the punch. */
-	hold_release(tenant, max(n, BLOCK_PAGES));
-	tenant->memory.reclaimable = false;
-	if (tenant->memory.cached)
-		note_reclaimable(tenant);
-	tenant_unlock_all(tenant);
-}
-
 /* Visits each reclaimable tenant until n pages fit. Unless patient, it passes over those that are busy. */
 static bool reclaim_round(struct xpfo_pool *pool, size_t n, bool patient)
 {
@@ -81,9 +80,9 @@ static bool reclaim_round(struct xpfo_pool *pool, size_t n, bool patient)
 	pthread_mutex_unlock(&pool->lock);
 	while (!(room = frames_room(&pool->frames) >= n) && (tenant = pop_reclaimable(pool, &unvisited))) {
 		if (patient || !is_busy(tenant))
-			reclaim_from(tenant, n);
+			give_back(tenant, max(n, BLOCK_PAGES), true);
 		else
-			relist(tenant);
+			tenant_list_reclaimable(tenant);
 		xpfo_tenant_unref(tenant);
 	}
 	pthread_mutex_lock(&pool->lock);
@@ -92,15 +91,48 @@ static bool reclaim_round(struct xpfo_pool *pool, size_t n, bool patient)
 	return room;
 }
 
-bool hold_reclaim(struct xpfo_pool *pool, size_t n)
+static bool reclaim(struct xpfo_pool *pool, size_t n)
 {
-	if (n > pool->frames.max_pages)
-		return false;
 	/* One at a time: a second caller must not give up while the first is still making room. */
 	pthread_mutex_lock(&pool->reclaim_lock);
+	/* Nothing is padded meanwhile, or the room could go as fast as it is made. */
+	pool->reclaiming = true;
+	loose_retry_stuck(&pool->frames);
 
 	bool room = reclaim_round(pool, n, false) || reclaim_round(pool, n, true);
 
+	pool->reclaiming = false;
 	pthread_mutex_unlock(&pool->reclaim_lock);
 	return room;
+}
+
+bool pool_make_room(struct xpfo_pool *pool, size_t n)
+{
+	return n <= pool->frames.max_pages && reclaim(pool, n);
+}
+
+void pool_reclaim_all(struct xpfo_pool *pool)
+{
+	reclaim(pool, SIZE_MAX);
+}
+
+static int drop_strays(struct xpfo_tenant *tenant, void *unused)
+{
+	(void)unused;
+	hold_drop_strays(tenant);
+	return 0;
+}
+
+void pool_reconcile(struct xpfo_pool *pool)
+{
+	loose_retry_stuck(&pool->frames);
+
+	/* The charge may rise or fall while the kernel is asked. */
+	size_t charged = pool->frames.charged, resident = frames_resident(&pool->frames);
+
+	if (resident <= max(charged, pool->frames.charged))
+		return;
+	loose_punch_free(&pool->frames);
+	/* If there is no memory for the list, the next call tries again. */
+	xpfo_pool_foreach(pool, drop_strays, NULL);
 }

@@ -1,8 +1,25 @@
 /* SPDX-License-Identifier: MIT */
-/* Making room under the pool's cap. */
+/* Getting memory back from all tenants of a pool. The caller holds no lock. */
 #pragma once
 
-#include "tenant/tenant.h"
+#include "pages/budget.h"
 
-/* Makes tenants return all that they can until n pages fit under the pool's cap, or else fails. Called with no lock. */
-MUST_USE bool hold_reclaim(struct xpfo_pool *pool, size_t n);
+/* Makes tenants return what they can until n pages fit under the pool's cap, and says whether they then do. */
+MUST_USE bool pool_make_room(struct xpfo_pool *pool, size_t n);
+
+/* Makes them return all that they can. */
+void pool_reclaim_all(struct xpfo_pool *pool);
+
+/* Comes after the pool was charged. It takes padding back before the new pages can take the cgroup over its limit. */
+static inline void pool_check_headroom(struct xpfo_pool *pool)
+{
+	if (unlikely(load_relaxed(&pool->padding)) &&
+	    load_relaxed(&pool->frames.charged) > load_relaxed(&pool->budget.safe_charge) && budget_is_overrun(pool))
+		pool_reclaim_all(pool);
+}
+
+/* Asks the kernel what it holds for the pool, and returns whatever that is beyond the charge. */
+void pool_reconcile(struct xpfo_pool *pool);
+
+/* Returns a tenant's empty slabs and cached pages, and if asked the padding of its huge pages. */
+int tenant_trim(struct xpfo_tenant *tenant, bool padding);

@@ -7,28 +7,18 @@
  */
 #include "pages/view.h"
 
+#include "os/mappings.h"
 #include "os/spare.h"
 #include "os/thread.h"
-
-/* In switches. A refault costs about as much as ten of them. */
-#define SHED_GAP_MIN 64
-#define SHED_GAP_MAX 16384
-
-/* Generous figures for an open with no page mapped, and for each page; more than that is preemption. */
-#define OPEN_NS 2000
-#define PAGE_NS 100
-
-void heat_pay(struct xpfo_tenant *tenant, uint64_t open_ns)
-{
-	uint64_t pages_ns = min(open_ns - min(open_ns, OPEN_NS), tenant_small_pages(tenant) * PAGE_NS);
-
-	/* The close costs the same again. */
-	tenant->view.paid_us = min(tenant->view.paid_us + 2 * pages_ns * SAMPLE_EVERY / NS_PER_US, UINT32_MAX);
-}
 
 static bool is_open(const struct xpfo_tenant *tenant)
 {
 	return load_relaxed(&tenant->view.open);
+}
+
+static bool is_soft(const struct xpfo_tenant *tenant)
+{
+	return tenant->memory.protected && tenant->view.soft;
 }
 
 /* Whether the piece may touch another tenant's frames. */
@@ -57,8 +47,7 @@ static int reserve_spare(struct xpfo_tenant *tenant)
 /* Cuts from *rest the next pages that open with one call, skipping the gaps. */
 static bool next_part(const struct xpfo_tenant *tenant, struct piece *rest, struct piece *part)
 {
-	uint16_t mask =
-		(rest->area && rest->area->away ? PAGE_AWAY : 0) | (tenant->view.soft_protected ? PAGE_PROTECTED : 0);
+	uint16_t mask = (rest->area && rest->area->away ? PAGE_AWAY : 0) | (is_soft(tenant) ? PAGE_PROTECTED : 0);
 
 	/* The usual tenant has neither, and its switch reads no flags. */
 	if (likely(!mask)) {
@@ -74,7 +63,7 @@ static bool next_part(const struct xpfo_tenant *tenant, struct piece *rest, stru
 
 static enum os_access access_of(const struct xpfo_tenant *tenant, struct piece part)
 {
-	return tenant->view.soft_protected && *part.flags & PAGE_PROTECTED ? OS_READ_ONLY : OS_OPEN;
+	return is_soft(tenant) && *part.flags & PAGE_PROTECTED ? OS_READ_ONLY : OS_OPEN;
 }
 
 static int open_piece(struct xpfo_tenant *tenant, struct piece piece)
@@ -117,20 +106,18 @@ void view_close(struct xpfo_tenant *tenant)
 
 int view_open(struct xpfo_tenant *tenant)
 {
-	uint64_t start = heat_samples(tenant) ? os_now() : 0;
 	int err = 0;
 
+	/* The kernel forgets the protection if the program closes the descriptor. */
+	if (tenant->memory.protected && !tenant->view.soft)
+		os_fd_use(&tenant->pool->uffd);
 	for (struct area *area = tenant->memory.areas; area && !err; area = area->next)
 		err = open_piece(tenant, area_piece(area, 0, area->reach));
 	for (size_t i = 0; i < tenant->memory.gifts.count && !err; i++)
 		err = open_piece(tenant, piece_of_gift(tenant->memory.gifts.at[i]));
-	if (unlikely(err)) {
+	if (unlikely(err))
 		view_close(tenant);
-		return err;
-	}
-	if (start)
-		heat_pay(tenant, os_now() - start);
-	return 0;
+	return err;
 }
 
 void view_let_others_lock(const struct xpfo_tenant *tenant)
@@ -189,35 +176,52 @@ void view_undo_remove(struct xpfo_tenant *tenant, struct piece piece)
 		os_protect_surely(run_view(part.run), run_len(part.run), access_of(tenant, part), tenant->entry.key);
 }
 
+static size_t count_ranges(const struct xpfo_tenant *tenant, struct piece piece)
+{
+	size_t n = 0;
+
+	for (struct piece part; next_part(tenant, &piece, &part);)
+		n++;
+	return n;
+}
+
+int view_allow_cut(struct xpfo_tenant *tenant)
+{
+	size_t most = os_mappings_per_tenant(), ranges = tenant->view.ranges + 2;
+
+	if (ranges > most) {
+		ranges = 2;
+		for (struct area *area = tenant->memory.areas; area; area = area->next)
+			ranges += count_ranges(tenant, area_piece(area, 0, area->reach));
+		for (size_t i = 0; i < tenant->memory.gifts.count; i++)
+			ranges += is_soft(tenant) ? count_ranges(tenant, piece_of_gift(tenant->memory.gifts.at[i])) : 1;
+	}
+	if (ranges > most)
+		return fail(ENOMEM,
+		            "the tenant would have too many separate ranges to be entered: see vm.max_map_count");
+	tenant->view.ranges = ranges;
+	return 0;
+}
+
+void view_fence(struct xpfo_tenant *tenant, struct frame_run run, bool fence)
+{
+	if (tenant->view.apart && !os_set_fence(run_view(run), run_len(run), fence))
+		tenant->view.needs_split = true;
+}
+
 void view_set_apart(struct xpfo_tenant *tenant, bool apart)
 {
 	bool complete = true;
 
-	for (struct area *area = tenant->memory.areas; area; area = area->next)
-		if (area->reach)
-			complete &= os_set_apart(area->base, (size_t)area->reach << page_shift, apart);
-	for (size_t i = 0; i < tenant->memory.gifts.count; i++)
-		complete &= os_set_apart(tenant->memory.gifts.at[i].start, tenant->memory.gifts.at[i].len, apart);
+	for (struct area *area = tenant->memory.areas; area; area = area->next) {
+		size_t reach = (size_t)area->reach << page_shift, all = run_len(extent_run(area->extent));
+
+		/* The guard before it, and what lies past its reach. */
+		complete &= (!apart || (os_mappings_take_spare() && os_mappings_take_spare())) &&
+		            os_set_fence(area->base - OS_HUGE_SIZE, OS_HUGE_SIZE, apart) &&
+		            os_set_fence(area->base + (apart ? reach : 0), all - (apart ? reach : 0), apart);
+	}
 	/* Half done counts as apart, so that it is finished or undone later. */
 	tenant->view.apart = apart || !complete;
-	tenant->view.apart_stale = !complete;
-}
-
-void view_shed(struct xpfo_tenant *tenant, bool idle)
-{
-	uint64_t opens = load_relaxed(&tenant->events.opens), due = load_relaxed(&tenant->view.shed_at);
-	struct piece part;
-
-	if (is_open(tenant) || !((idle && tenant->memory.grown >= MANY_PAGES) ||
-	                         (opens >= due && tenant_small_pages(tenant) >= MANY_PAGES)))
-		return;
-	tenant->memory.grown = 0;
-	store_relaxed(&tenant->view.shed_at, opens + min(3 * opens + SHED_GAP_MIN, SHED_GAP_MAX));
-	for (struct area *area = tenant->memory.areas; area; area = area->next) {
-		/* A huge page would come back as small ones. */
-		for (struct piece rest = area_piece(area, 0, area->reach);
-		     piece_next(&rest, PAGE_HUGE | PAGE_AWAY, &part);)
-			if (!(*part.flags & (PAGE_HUGE | PAGE_AWAY)) && part.run.n >= MANY_PAGES)
-				os_unmap_pages(run_view(part.run), run_len(part.run));
-	}
+	tenant->view.needs_split = !complete;
 }

@@ -3,18 +3,7 @@
 #pragma once
 
 #include "pages/area.h"
-#include "tenant/heat.h"
-
-/* Only the clock can tell how many of a tenant's pages are mapped, so one open in this many is timed. */
-#define SAMPLE_EVERY 8
-
-/* These two are called with the tenant's lock. */
-static inline bool heat_samples(const struct xpfo_tenant *tenant)
-{
-	return tenant_small_pages(tenant) >= MANY_PAGES && load_relaxed(&tenant->events.opens) % SAMPLE_EVERY == 1;
-}
-
-void heat_pay(struct xpfo_tenant *tenant, uint64_t open_ns);
+#include "pages/shed.h"
 
 /* These two are for view_enter() and view_leave(), and are called with the tenant's lock. */
 MUST_USE int view_open(struct xpfo_tenant *tenant);
@@ -35,7 +24,7 @@ static inline bool view_is_one_range(const struct xpfo_tenant *tenant)
 	const struct area *area = tenant->memory.areas;
 
 	return !area->next && area->reach &&
-	       !(area->away | tenant->memory.gifts.count | tenant->view.soft_protected | tenant->view.spares);
+	       !(area->away | tenant->memory.gifts.count | tenant->view.spares | tenant->memory.protected);
 }
 
 static inline int view_protect_range(const struct xpfo_tenant *tenant, enum os_access access)
@@ -56,10 +45,12 @@ static inline MUST_USE int view_enter(struct xpfo_tenant *tenant)
 		view_let_others_lock(tenant);
 	pthread_mutex_lock(&tenant->lock);
 	if (!load_relaxed(&tenant->view.open)) {
-		if (unlikely(!view_is_one_range(tenant) || heat_samples(tenant)))
+		if (unlikely(!view_is_one_range(tenant)))
 			err = view_open(tenant);
 		else if (unlikely(err = view_protect_range(tenant, OS_OPEN)))
 			view_close(tenant);
+		if (!err && !keyed)
+			shed_visit_begins(tenant);
 		store_relaxed(&tenant->events.opens, load_relaxed(&tenant->events.opens) + !err);
 		/* Pairs with the acquire above: a thread that skips the lock must find the mappings changed. */
 		store_release(&tenant->view.open, !err);
@@ -76,6 +67,8 @@ static inline void view_leave(struct xpfo_tenant *tenant)
 		return;
 	pthread_mutex_lock(&tenant->lock);
 	if (!--tenant->view.entered) {
+		if (unlikely(tenant->visits.counter))
+			shed_visit_ends(tenant);
 		store_relaxed(&tenant->view.open, false);
 		if (unlikely(!view_is_one_range(tenant) || view_protect_range(tenant, OS_CLOSED)))
 			view_close(tenant);
@@ -101,12 +94,11 @@ MUST_USE int view_change(struct xpfo_tenant *tenant, struct piece piece, enum os
 void view_undo_add(struct xpfo_tenant *tenant, struct piece piece);
 void view_undo_remove(struct xpfo_tenant *tenant, struct piece piece);
 
+/* Comes before a change that may cut the view into two more ranges. -ENOMEM if it could then not be opened. */
+MUST_USE int view_allow_cut(struct xpfo_tenant *tenant);
+
 /* Gives the view mappings of its own, so that a switch neither splits nor merges any, or takes them away. */
 void view_set_apart(struct xpfo_tenant *tenant, bool apart);
 
-/*
- * A switch costs time for each small page that is mapped, used or not. This unmaps them, losing no data, so that only
- * those in use come back. Each of those costs a fault, so it is done when the tenant has grown and gone idle, and
- * otherwise ever more rarely.
- */
-void view_shed(struct xpfo_tenant *tenant, bool idle);
+/* Keeps them right while pages leave the reach, or with fence false join it. */
+void view_fence(struct xpfo_tenant *tenant, struct frame_run run, bool fence);

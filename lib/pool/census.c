@@ -3,8 +3,9 @@
 #include "pool/census.h"
 
 #include "enter/gate.h"
+#include "heap/cache.h"
+#include "pages/reclaim.h"
 #include "tenant/heat.h"
-#include "util/memory.h"
 #include "util/sized.h"
 
 static void add_events(struct events *sum, const struct events *more)
@@ -41,34 +42,6 @@ void pool_remove(struct xpfo_pool *pool, struct xpfo_tenant *tenant)
 	pthread_mutex_unlock(&pool->lock);
 }
 
-int xpfo_pool_foreach(struct xpfo_pool *pool, int (*visit)(struct xpfo_tenant *tenant, void *arg), void *arg)
-{
-	struct xpfo_tenant *tenant;
-	size_t n = 0;
-	int result = visit ? pool_check(pool) : fail_null();
-
-	if (result)
-		return result;
-	pthread_mutex_lock(&pool->lock);
-
-	struct xpfo_tenant **tenants = (struct xpfo_tenant **)own_calloc(pool->tenant_count + 1, sizeof(*tenants));
-
-	if (tenants)
-		list_for_each (tenant, &pool->tenants, struct xpfo_tenant, link)
-			tenants[n++] = xpfo_tenant_ref(tenant);
-	pthread_mutex_unlock(&pool->lock);
-	if (!tenants)
-		return fail_no_memory();
-
-	for (size_t i = 0; i < n; i++) {
-		if (!result && !tenants[i]->dead)
-			result = visit(tenants[i], arg);
-		xpfo_tenant_unref(tenants[i]);
-	}
-	own_free((void *)tenants);
-	return result;
-}
-
 static int read_tenant(struct xpfo_tenant *tenant, struct xpfo_tenant_stats *stats)
 {
 	int err = tenant_lock(tenant);
@@ -81,7 +54,7 @@ static int read_tenant(struct xpfo_tenant *tenant, struct xpfo_tenant_stats *sta
 		.peak_bytes = tenant->memory.peak_pages << page_shift,
 		.cached_bytes = tenant->memory.cached << page_shift,
 		.huge_bytes = tenant->memory.huge << page_shift,
-		.padding_bytes = (tenant->memory.huge_free + tenant->memory.huge_untouched) << page_shift,
+		.padding_bytes = tenant->memory.padding << page_shift,
 		.heat = heat_now(tenant, heat_epoch()),
 		.own_mappings = tenant->view.apart,
 		EVENT_FIELDS(tenant->events),
@@ -98,9 +71,7 @@ int xpfo_tenant_get_stats(struct xpfo_tenant *tenant, struct xpfo_tenant_stats *
 	if (err)
 		return err;
 
-	struct tenant_heap *heap = load_acquire(&tenant->heap);
-
-	stats.heap_bytes = heap ? heap->ops->live_bytes(heap) : 0;
+	stats.heap_bytes = heap_live_bytes(tenant);
 	gate_read_stats(tenant, &stats);
 	return sized_write(out, &stats, &tenant_stats_sizes);
 }
@@ -129,6 +100,7 @@ int xpfo_pool_get_stats(struct xpfo_pool *pool, struct xpfo_pool_stats *out)
 
 	if (err)
 		return err;
+	pool_reconcile(pool);
 	/* Under the lock a tenant is either listed or in the past, so no count ever goes down. */
 	pthread_mutex_lock(&pool->lock);
 	add_events(&events, &pool->past);
@@ -142,6 +114,7 @@ int xpfo_pool_get_stats(struct xpfo_pool *pool, struct xpfo_pool_stats *out)
 		return err;
 	pthread_mutex_lock(&pool->frames.lock);
 	stats.host_bytes = pool->frames.host_pages << page_shift;
+	stats.cached_bytes += pool->frames.stuck_pages << page_shift;
 	pthread_mutex_unlock(&pool->frames.lock);
 	stats.bytes = stats.tenant_bytes + stats.host_bytes + stats.cached_bytes;
 	return sized_write(out, &stats, &pool_stats_sizes);

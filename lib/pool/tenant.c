@@ -8,9 +8,10 @@
 #include "enter/gate.h"
 #include "frame/grace.h"
 #include "frame/graves.h"
+#include "heap/cache.h"
 #include "os/numa.h"
 #include "pages/handoff.h"
-#include "pages/ledger.h"
+#include "pages/huge.h"
 #include "pages/reach.h"
 #include "pages/windows.h"
 #include "pool/census.h"
@@ -19,7 +20,6 @@
 #include "util/sized.h"
 
 #define DEFAULT_CAP (1024 * MIB)
-#define FIRST_SHED 64
 #define NODE_FLAGS (XPFO_TENANT_ON_NODE | XPFO_TENANT_LOCAL_NODE)
 
 static int read_opts(struct xpfo_tenant_opts *opts, const struct xpfo_tenant_opts *given)
@@ -71,7 +71,6 @@ int xpfo_tenant_create(struct xpfo_pool *pool, const struct xpfo_tenant_opts *gi
 		.entry.pass = gate_first_pass(),
 		.pool = pool,
 		.user = opts.user,
-		.view.shed_at = FIRST_SHED,
 		.refs = 1,
 		.generation = os_generation(),
 		.flags = opts.flags,
@@ -103,10 +102,9 @@ void tenant_dismantle(struct xpfo_tenant *tenant)
 	pthread_mutex_lock(&tenant->upkeep);
 	pthread_mutex_lock(&tenant->lock);
 	tenant->dead = true;
-	huge_forget(tenant);
+	huge_note_end(tenant);
 	gifts_free_all(tenant);
 	areas_free_all(tenant);
-	frames_uncharge(&tenant->pool->frames, tenant->memory.pages + tenant->memory.cached);
 	tenant_unlock_all(tenant);
 	pthread_mutex_unlock(&tenant->copying);
 	pool_remove(tenant->pool, tenant);
@@ -152,11 +150,9 @@ int xpfo_tenant_retire(struct xpfo_tenant *tenant, unsigned long long timeout_ns
 
 void tenant_free_records(struct xpfo_tenant *tenant)
 {
-	struct tenant_heap *heap = tenant->heap;
 	int saved = errno;
 
-	if (heap)
-		heap->ops->destroy(heap);
+	heap_destroy(tenant);
 	windows_free(tenant);
 	pool_unref(tenant->pool);
 	/* A fault report may be reading the name. */

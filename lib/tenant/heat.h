@@ -11,7 +11,7 @@
 /* From here on, mappings of its own repay the call that makes them. */
 #define HEAT_WARM 8U
 
-/* From here on it gets huge pages whatever its switches cost, as they also spare it faults and TLB misses. */
+/* From here on, huge pages repay a collapse even if its visits touch little. */
 #define HEAT_HOT 1024U
 
 #define HEAT_MAX (1U << 20)
@@ -45,6 +45,6 @@ static inline void heat_touch(struct xpfo_tenant *tenant)
 	if (unlikely(heat == HEAT_WARM || heat == HEAT_HOT))
 		keeper_kick(tenant);
 	else if (unlikely(!load_relaxed(&tenant->watched)) &&
-	         (heat > HEAT_WARM || load_relaxed(&tenant->events.opens) == load_relaxed(&tenant->view.shed_at)))
+	         (heat > HEAT_WARM || load_relaxed(&tenant->memory.has_holes)))
 		keeper_watch(tenant);
 }

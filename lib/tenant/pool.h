@@ -26,7 +26,7 @@ struct xpfo_pool {
 	pthread_mutex_t lock; /* guards the lists and the probes; taken after a tenant's lock */
 	struct list tenants;
 	size_t tenant_count;
-	struct list reclaimable; /* in a capped pool, the tenants that may have pages to return */
+	struct list reclaimable; /* the tenants that may have pages to return */
 	struct events past;      /* of the host and of destroyed tenants */
 	struct keeper keeper;
 
@@ -34,7 +34,15 @@ struct xpfo_pool {
 	_Atomic(const char *) why_not[FEATURE_COUNT];
 	struct os_fd uffd;
 
-	atomic_size_t padding;        /* pages, summed over the tenants */
+	atomic_size_t cached, padding, untouched; /* pages, summed over the tenants; cached leaves padding out */
+	struct padding_budget {                   /* see budget.h */
+		atomic_size_t pages;
+		atomic_size_t safe_charge;
+		_Atomic uint64_t valid_until;
+		_Atomic uint64_t paused_until;
+	} budget;
+	atomic_bool reclaiming;
+	atomic_uint large_lives;      /* how many of the last tenants grew large: see huge.c */
 	pthread_mutex_t reclaim_lock; /* taken before any tenant's locks */
 };
 

@@ -5,7 +5,9 @@
 #include "tenant/tenant.h"
 
 struct thread {
-	struct cache *fast;           /* the cache again, if the heap's fast paths may use it */
+	_Atomic(struct cache *) fast; /* the cache again, if the heap's fast paths may use it */
+	atomic_bool in_heap;          /* it is using the cache: see heap/cache.h */
+	atomic_bool evicted;          /* another thread has taken the cache away, or is about to */
 	unsigned generation;          /* of the process that the rest is about */
 	struct cache *cache;          /* in the current tenant's heap, from the first use until leave */
 	struct xpfo_tenant *tenant;   /* the current one */

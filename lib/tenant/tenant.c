@@ -63,3 +63,43 @@ void xpfo_tenant_set_user(struct xpfo_tenant *tenant, void *user)
 	if (tenant)
 		tenant->user = user;
 }
+
+int xpfo_pool_foreach(struct xpfo_pool *pool, int (*visit)(struct xpfo_tenant *tenant, void *arg), void *arg)
+{
+	struct xpfo_tenant *tenant;
+	size_t n = 0;
+	int result = visit ? pool_check(pool) : fail_null();
+
+	if (result)
+		return result;
+	pthread_mutex_lock(&pool->lock);
+
+	struct xpfo_tenant **tenants = (struct xpfo_tenant **)own_calloc(pool->tenant_count + 1, sizeof(*tenants));
+
+	if (tenants)
+		list_for_each (tenant, &pool->tenants, struct xpfo_tenant, link)
+			tenants[n++] = xpfo_tenant_ref(tenant);
+	pthread_mutex_unlock(&pool->lock);
+	if (!tenants)
+		return fail_no_memory();
+
+	for (size_t i = 0; i < n; i++) {
+		if (!result && !tenants[i]->dead)
+			result = visit(tenants[i], arg);
+		xpfo_tenant_unref(tenants[i]);
+	}
+	own_free((void *)tenants);
+	return result;
+}
+
+void tenant_list_reclaimable(struct xpfo_tenant *tenant)
+{
+	struct xpfo_pool *pool = tenant->pool;
+
+	pthread_mutex_lock(&pool->lock);
+	/* A tenant that has left the pool's list is gone. */
+	if (!list_empty(&tenant->link) && list_empty(&tenant->memory.reclaim_link))
+		list_append(&pool->reclaimable, &tenant->memory.reclaim_link);
+	tenant->memory.reclaimable = true;
+	pthread_mutex_unlock(&pool->lock);
+}

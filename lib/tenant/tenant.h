@@ -9,16 +9,15 @@
 #pragma once
 
 #include "tenant/pool.h"
+#include "util/cover.h"
 #include "util/error.h"
-#include "util/ranges.h"
 
-/* The layer above hangs its heap here. */
+/* The heap hangs itself here, as the layers below it have to call it. */
 struct tenant_heap {
 	const struct tenant_heap_ops {
-		size_t (*live_bytes)(struct tenant_heap *heap);
-		void (*trim)(struct tenant_heap *heap);    /* gives up the empty slabs that it safely can */
-		void (*detach)(struct tenant_heap *heap);  /* the calling thread is leaving, and has a cache */
-		void (*destroy)(struct tenant_heap *heap); /* the handle is being freed */
+		bool (*trim)(
+			struct tenant_heap *heap); /* gives up its empty slabs; false if a thread may have kept some */
+		void (*detach)(struct tenant_heap *heap); /* the calling thread is leaving, and has a cache */
 	} *ops;
 };
 
@@ -30,38 +29,56 @@ struct tenant_entry {
 	_Atomic(const void *) freed_twice; /* a block, if that came to light too late to stop either free */
 };
 
-/* pages/ writes the next three parts, under the tenant's lock. Counts are of pages. */
+/* pages/ writes the next four parts, under the tenant's lock. Counts are of pages. */
 struct tenant_memory {
 	struct area *areas;  /* oldest first */
 	struct ranges gifts; /* of the tenant view: its frames outside its areas */
 	size_t max_bytes;
+
+	/* Only ledger.c changes these. The pool is charged for pages + cached. */
 	size_t pages, peak_pages; /* handed out, gifts included */
-	size_t cached;            /* held but free; the pool is charged for pages + cached */
-	size_t cached_low;        /* the least since the keeper last looked: that many were not needed */
-	size_t grown;             /* newly held since it was last shed */
+	size_t cached;            /* held but free */
 	size_t huge;              /* in huge blocks */
-	size_t huge_free;         /* cached in huge blocks */
-	size_t huge_untouched;    /* handed out, but resident only because their block became huge */
-	bool unsurveyed;          /* it has grown since its blocks were last sized up */
+	size_t padding;           /* both cached and huge */
+	size_t protected;         /* against writes */
+
+	size_t cached_low; /* the least since the keeper last looked: that many were not needed */
+	size_t grown;      /* newly held since the view was last shed */
+	size_t burst;      /* newly held since burst_at */
+	uint64_t burst_at;
 	bool unswept;             /* it has freed pages that the keeper has not dealt with */
-	bool reclaimable;         /* it is on the pool's list, or being reclaimed from */
+	atomic_bool has_holes;    /* stray reads could bring in much that nobody has charged */
+	atomic_bool reclaimable;  /* it is on the pool's list */
 	struct list reclaim_link; /* under the pool's lock */
 };
 
 struct tenant_view {
 	atomic_bool open;
-	bool apart;               /* it has mappings of its own */
-	bool apart_stale;         /* and ranges that do not */
-	unsigned entered;         /* threads that keep it open; unused with keys */
-	unsigned spares;          /* reserved for closing it */
-	unsigned paid_us;         /* what its small pages have added to its switches while it was warm */
-	size_t soft_protected;    /* write-protected with mprotect */
-	_Atomic uint64_t shed_at; /* the count of opens at which it is next shed */
+	atomic_bool apart; /* it has mappings of its own */
+	bool needs_split;  /* it has grown since it got them */
+	bool soft;         /* its write-protection is by mprotect */
+	unsigned entered;  /* threads that keep it open; unused with keys */
+	unsigned spares;   /* reserved for closing it */
+	unsigned ranges;   /* at most this many calls open it */
+};
+
+/* What its visits touch: see shed.h. */
+struct tenant_visits {
+	unsigned age;           /* visits since the view was last shed */
+	unsigned check_at;      /* the next age at which faults are counted */
+	unsigned first_faults;  /* of the first of those visits; 0 if unknown */
+	unsigned faults_before; /* of the counter, when this visit began */
+	const void *counter;    /* the thread whose faults are being counted, or NULL */
+	uint8_t doubts;         /* how many more visits with no fault it takes to stop shedding */
+	bool wide;              /* visits touch so many pages that huge ones would be much faster */
+	bool first_exact;       /* one_by_one, when first_faults was counted */
+	bool one_by_one;        /* a fault maps one page, and not its neighbours too */
 };
 
 struct tenant_mapped {
-	_Atomic(struct window *) windows;
+	_Atomic(struct window_table *) windows;
 	unsigned open_windows;
+	struct cover cover;  /* of the open windows */
 	struct range copied; /* the pages under a long copy, which count as mapped */
 };
 
@@ -70,8 +87,11 @@ struct tenant_tuning {
 	atomic_bool marked_hot;
 	atomic_bool no_room; /* it is hot, and a budget keeps something from it */
 	bool seen_idle;      /* at the keeper's last visit */
+	atomic_bool settled; /* it did not grow between the last two visits */
 	unsigned seen_enters;
-	unsigned surveyed; /* the epoch in which its blocks were last sized up */
+	size_t seen_peak;
+	unsigned surveyed;     /* the epoch in which its blocks were last sized up */
+	size_t surveyed_pages; /* and what it had then */
 };
 
 struct xpfo_tenant {
@@ -91,8 +111,9 @@ struct xpfo_tenant {
 	unsigned flags;
 	int node;
 
-	pthread_mutex_t lock; /* guards the next three parts, and the flags of its pages */
+	pthread_mutex_t lock; /* guards the next five parts, and the flags of its pages */
 	struct tenant_view view;
+	struct tenant_visits visits;
 	struct tenant_memory memory;
 	struct tenant_mapped mapped;
 	struct tenant_tuning tuning;
@@ -165,3 +186,12 @@ static inline MUST_USE int tenant_lock(struct xpfo_tenant *tenant)
 /* The same with upkeep too. */
 MUST_USE int tenant_lock_all(struct xpfo_tenant *tenant);
 void tenant_unlock_all(struct xpfo_tenant *tenant);
+
+/* Puts the tenant on the pool's list of those that may have pages to return. It needs no lock of the tenant's. */
+void tenant_list_reclaimable(struct xpfo_tenant *tenant);
+
+static inline void tenant_note_reclaimable(struct xpfo_tenant *tenant)
+{
+	if (unlikely(!tenant->memory.reclaimable))
+		tenant_list_reclaimable(tenant);
+}

@@ -74,17 +74,12 @@ static size_t find_in_word(uint64_t taken, size_t n)
 	return __builtin_ctzll(starts);
 }
 
-size_t runs_find(const struct runs *runs, size_t n)
+/* Node i covers size units from start on, and has a free run of n. */
+static size_t find_under(const struct runs *runs, size_t i, size_t start, size_t size, size_t n)
 {
-	if (!runs->words)
-		return 0;
-
 	const struct node *tree = tree_of(runs);
-	size_t i = 1, start = 0;
 
-	if (tree[1].best < n)
-		return runs->words * 64 - tree[1].tail;
-	for (size_t half = runs->words * 32; i < runs->words; half /= 2) {
+	for (size_t half = size / 2; i < runs->words; half /= 2) {
 		i *= 2;
 		if (tree[i].best >= n)
 			continue;
@@ -94,6 +89,42 @@ size_t runs_find(const struct runs *runs, size_t n)
 		i++;
 	}
 	return start + find_in_word(runs->taken[i - runs->words], n);
+}
+
+size_t runs_find(const struct runs *runs, size_t n)
+{
+	if (!runs->words)
+		return 0;
+
+	struct node root = tree_of(runs)[1];
+
+	return root.best < n ? runs->words * 64 - root.tail : find_under(runs, 1, 0, runs->words * 64, n);
+}
+
+size_t runs_find_from(const struct runs *runs, size_t from, size_t n)
+{
+	if (from >= runs->words * 64)
+		return from;
+
+	const struct node *tree = tree_of(runs);
+	uint64_t taken = runs->taken[from / 64] | ~(~0ULL << from % 64);
+	struct node seen = leaf(taken);
+	size_t i = runs->words + from / 64, start = round_down(from, 64), size = 64, tail = seen.tail;
+
+	if (seen.best >= n)
+		return start + find_in_word(taken, n);
+	/* Steps right over ever larger nodes. tail is the free run that ends where node i does. */
+	while (start + size < runs->words * 64) {
+		start += size;
+		for (i++; !(i & 1); i /= 2)
+			size *= 2;
+		if (tail + tree[i].head >= n)
+			return start - tail;
+		if (tree[i].best >= n)
+			return find_under(runs, i, start, size, n);
+		tail = tree[i].tail == size ? tail + size : tree[i].tail;
+	}
+	return runs->words * 64 - tail;
 }
 
 /* The bits of a word that lie in [first, end). */
@@ -116,11 +147,8 @@ bool runs_all_free(const struct runs *runs, size_t first, size_t n)
 	return true;
 }
 
-int runs_reserve(struct runs *runs, size_t end)
+static int resize(struct runs *runs, size_t end)
 {
-	if (end <= runs->words * 64)
-		return 0;
-
 	size_t words = 1;
 
 	while (words * 64 < end)
@@ -130,10 +158,23 @@ int runs_reserve(struct runs *runs, size_t end)
 
 	if (!taken)
 		return fail_no_memory();
-	memset(taken + runs->words, 0, (words - runs->words) * sizeof(*taken));
+	if (words > runs->words)
+		memset(taken + runs->words, 0, (words - runs->words) * sizeof(*taken));
 	*runs = (struct runs){taken, words};
 	refresh(runs, 0, words - 1);
 	return 0;
+}
+
+int runs_reserve(struct runs *runs, size_t end)
+{
+	return end <= runs->words * 64 ? 0 : resize(runs, end);
+}
+
+void runs_shrink(struct runs *runs, size_t end)
+{
+	/* If it fails, the old room stays. */
+	if (runs->words > 1 && end <= runs->words * 16)
+		resize(runs, end);
 }
 
 static void flip(struct runs *runs, size_t first, size_t n)

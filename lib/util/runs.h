@@ -19,10 +19,16 @@ struct runs {
 /* The start of the lowest n free units in a row. */
 size_t runs_find(const struct runs *runs, size_t n);
 
+/* The same, from unit from on. */
+size_t runs_find_from(const struct runs *runs, size_t from, size_t n);
+
 bool runs_all_free(const struct runs *runs, size_t first, size_t n);
 
 /* Makes room to take any unit below end, which is at most RUNS_MAX. */
 MUST_USE int runs_reserve(struct runs *runs, size_t end);
+
+/* Gives back the room above end, where no unit is taken. */
+void runs_shrink(struct runs *runs, size_t end);
 
 void runs_take(struct runs *runs, size_t first, size_t n);
 void runs_put(struct runs *runs, size_t first, size_t n);

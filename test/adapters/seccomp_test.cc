@@ -41,6 +41,7 @@ void add_calls_in(const std::string &path, Names &names)
 		{"eventfd", "eventfd2"},
 		{"getrlimit", "prlimit64"},
 		{"pthread_setaffinity_np", "sched_setaffinity"},
+		{"fstat", "newfstatat"},
 		{"stat", "newfstatat"},
 		{"sigaction", "rt_sigaction"},
 		{"signal", "rt_sigaction"},

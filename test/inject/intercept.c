@@ -92,6 +92,8 @@ WRAP(int, timerfd_settime, (int fd, int flags, const void *when, void *old), (fd
 WRAP(int, getsockopt, (int fd, int level, int name, void *value, socklen_t *size), (fd, level, name, value, size), -1)
 
 WRAP(int, stat64, (const char *path, void *out), (path, out), -1)
+WRAP(int, fstat64, (int fd, void *out), (fd, out), -1)
+WRAP(int, getrusage, (int who, void *out), (who, out), -1)
 WRAP(ssize_t, getdents64, (int fd, void *out, size_t len), (fd, out, len), -1)
 WRAP(int, getrlimit64, (int resource, void *limit), (resource, limit), -1)
 WRAP(int, getcpu, (unsigned *cpu, unsigned *node), (cpu, node), -1)

@@ -7,14 +7,11 @@
 struct ranked {
 	struct xpfo_tenant *tenant;
 	unsigned heat;
-	unsigned claim;   /* to mappings */
-	size_t mappings;  /* ranges that it would have apart */
-	size_t huge_free; /* pages that demoting it would return */
-	bool apart, stale;
+	unsigned claim; /* to mappings of its own */
 };
 
 /* The keeper calls these two in turn. The first sorts the tenants, hottest first. */
-void heat_share_mappings(struct xpfo_pool *pool, struct ranked *all, size_t n);
+void share_mappings(struct xpfo_pool *pool, struct ranked *all, size_t n);
 
 /* Returns true if it stopped early, so that the ranking can be renewed. */
-bool heat_share_huge_pages(struct xpfo_pool *pool, struct ranked *all, size_t n);
+bool share_huge_pages(struct xpfo_pool *pool, struct ranked *all, size_t n);

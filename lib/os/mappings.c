@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Only the kernel knows which mappings have merged, and asking it takes time for each one. So every change counts as
+ * the worst that it could be, and the kernel is asked when that sum reaches the share.
+ */
+#include "os/mappings.h"
+
+#include "os/child.h"
+#include "os/fd.h"
+#include "os/thread.h"
+#include "util/error.h"
+
+#define DEFAULT_LIMIT 65530
+
+/* The first count comes early, to learn the limit and how much of it the program takes. */
+#define FIRST_COUNT 256
+
+static atomic_size_t ours; /* at most */
+static atomic_size_t room = DEFAULT_LIMIT;
+static _Atomic uint64_t counted_at;
+static atomic_size_t counted;
+
+/* Counts the lines of /proc/self/maps, and those of them that are a pool's. */
+static void count_lines(size_t *all, size_t *pools)
+{
+	static const char name[] = "/memfd:xpfo";
+	static char text[16 * KIB];
+	struct os_fd maps = {0};
+	size_t matched = 0;
+
+	if (os_fd_open_path(&maps, AT_FDCWD, "/proc/self/maps"))
+		return;
+	for (long len; (len = syscall(SYS_read, os_fd_use(&maps), text, sizeof(text))) > 0;) {
+		for (long i = 0; i < len; i++) {
+			*all += text[i] == '\n';
+			matched = text[i] == name[matched] ? matched + 1 : 0;
+			*pools += !name[matched];
+			matched %= sizeof(name) - 1;
+		}
+	}
+	os_fd_close(&maps);
+}
+
+/* Without /proc this finds none, and the kernel's own limit is all that stops the pools. */
+static void recount(void)
+{
+	size_t all = 0, pools = 0, limit = os_read_number("/proc/sys/vm/max_map_count", DEFAULT_LIMIT);
+
+	os_setup_lock();
+	count_lines(&all, &pools);
+	room = limit - min(limit, all - pools);
+	ours = counted = pools;
+	counted_at = os_now_coarse() | 1;
+	os_setup_unlock();
+}
+
+static bool take(size_t eighths, bool may_count)
+{
+	size_t share = load_relaxed(&counted_at) ? load_relaxed(&room) * eighths / 8 : FIRST_COUNT;
+
+	if (unlikely(load_relaxed(&ours) >= share)) {
+		if (may_count)
+			recount();
+		if (ours >= room * eighths / 8)
+			return false;
+	}
+	add_relaxed(&ours, 2);
+	return true;
+}
+
+int os_mappings_take(void)
+{
+	return take(5, true)
+	               ? 0
+	               : fail(ENOMEM, "the pools have their share of the process's mappings: see vm.max_map_count");
+}
+
+bool os_mappings_take_spare(void)
+{
+	/* Near the share, speed is not worth a count for each change. */
+	return take(3, load_relaxed(&counted) < load_relaxed(&room) / 3 ||
+	                       os_now_coarse() > load_relaxed(&counted_at) + NS_PER_SEC);
+}
+
+size_t os_mappings_per_tenant(void)
+{
+	return load_relaxed(&room) / 8;
+}

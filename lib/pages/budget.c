@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+/* How much padding a pool may have. */
+#include "pages/budget.h"
+
+#include "os/cgroup.h"
+
+#define VALID_NS (100 * NS_PER_MS)
+
+/* By default a pool holds at most 1.5 times what its tenants use, plus 32 MiB. Small caches get a part of that. */
+#define BASE_BYTES (24 * MIB)
+
+/* Padding takes this share of what the cgroup has left, as the program may want the rest sooner than we can react. */
+#define SHARE_OF_HEADROOM 8
+
+static size_t renew(struct xpfo_pool *pool)
+{
+	size_t padding = pool->padding, charged = pool->frames.charged, pages = pool->opts.hot_bytes >> page_shift;
+	size_t headroom = os_memory_headroom() >> page_shift;
+
+	if (!pool->opts.hot_bytes) {
+		size_t resident = frames_resident(&pool->frames), untouched = pool->untouched;
+
+		pages = (BASE_BYTES >> page_shift) + (resident - min(resident, padding + pool->cached + untouched)) / 2;
+		pages -= min(pages, untouched);
+	}
+	pages = min(pages, (headroom + padding) / SHARE_OF_HEADROOM);
+	pool->budget.pages = pages;
+	pool->budget.safe_charge = charged + headroom / 4;
+	pool->budget.valid_until = os_now_coarse() + VALID_NS;
+	return pages;
+}
+
+size_t budget_pages(struct xpfo_pool *pool)
+{
+	return os_now_coarse() < pool->budget.valid_until ? pool->budget.pages : renew(pool);
+}
+
+bool budget_is_overrun(struct xpfo_pool *pool)
+{
+	/* Pages that were just charged are not yet in the cgroup's count. */
+	size_t charged = pool->frames.charged, untouched = charged - min(charged, frames_resident(&pool->frames));
+	size_t headroom = os_memory_headroom() >> page_shift;
+
+	renew(pool);
+	return pool->padding > (headroom - min(headroom, untouched) + pool->padding) / SHARE_OF_HEADROOM;
+}
