@@ -22,7 +22,6 @@
 static struct range {
 	const void *start;
 	size_t len;
-	unsigned sheds;
 } ranges[RANGES];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -67,15 +66,8 @@ int mprotect(void *addr, size_t len, int prot)
 
 int madvise(void *addr, size_t len, int advice)
 {
-	bool skip = false;
-
-	/* The library drops page tables to make switches cheaper. The first times also tell it who needs huge pages. */
-	if (advice == MADV_DONTNEED && in_tenant_view(addr)) {
-		pthread_mutex_lock(&lock);
-		skip = range_at(addr)->sheds++ >= 2;
-		pthread_mutex_unlock(&lock);
-	}
-	if (skip)
+	/* The library drops a tenant's page tables only to make switches cheaper. */
+	if (advice == MADV_DONTNEED && in_tenant_view(addr))
 		return 0;
 	return (int)syscall(SYS_madvise, addr, len, advice);
 }

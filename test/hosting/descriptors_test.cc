@@ -127,6 +127,7 @@ TEST_F(Descriptors, ReplacedBellIsNeitherRungNorClosed)
 
 TEST_F(Descriptors, AnotherPoolsFileDoesNotPassForAClosedOne)
 {
+	fill(alloc_pages(alice, page), page, 's');
 	const auto reuse_the_number = [&] {
 		const std::vector<int> before = numbers_of("memfd:xpfo");
 		for (const int number : before)

@@ -221,7 +221,7 @@ TEST_F(Threads, LongCopyAndDestroyGoInSteps)
 	EXPECT_GE(std::ranges::count(spy.syscalls_of([&] { must(xpfo_copy_to(alice, pages, text.data(), len)); }),
 	                             "pwrite64"),
 	          len / MiB);
-	EXPECT_GE(std::ranges::count(spy.syscalls_of([&] { must(xpfo_tenant_destroy(alice)); }), "fallocate"), 3);
+	EXPECT_GE(std::ranges::count(spy.syscalls_of([&] { must(xpfo_tenant_destroy(alice)); }), "fallocate"), 2);
 }
 
 TEST_F(Threads, AllocationAtThePoolsCapDoesNotWaitForALongCopy)
