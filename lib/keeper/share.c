@@ -145,7 +145,7 @@ static void promote(struct round *round, struct xpfo_tenant *tenant, unsigned he
 			continue;
 		if (worth && (!fits || err > 0))
 			tenant->tuning.no_room = true;
-		block.first += block.pages;
+		block.first += BLOCK_PAGES;
 	}
 }
 

@@ -13,9 +13,6 @@
 /* Pages that are handed out but untouched can never be taken back, so a collapse may bring in only so many. */
 #define UNTOUCHED_MAX (BLOCK_PAGES / 5)
 
-/* A large tenant's lock is hard to get, so full blocks are collapsed this many at a time. */
-#define BLOCKS_AT_ONCE 8
-
 /*
  * A huge page costs about as much as 48 small ones. A tenant that takes most of that within a burst is likely to take
  * the rest, and one whose predecessors all grew large need not show even that.
@@ -52,22 +49,9 @@ static bool size_up(struct block *block, size_t least)
 	unsigned char pages[OS_HUGE_PAGES];
 	size_t resident = os_resident_in_block(run_view(piece.run), pages);
 
-	block->pages = BLOCK_PAGES;
 	block->padding = BLOCK_PAGES - owned;
 	block->untouched = resident < owned;
 	return resident >= least && resident + UNTOUCHED_MAX >= owned;
-}
-
-static void join_full_blocks(struct block *block)
-{
-	while (!block->padding && block->pages < BLOCKS_AT_ONCE * BLOCK_PAGES) {
-		struct block next = {.area = block->area, .first = block->first + block->pages};
-
-		if (next.first >= block->area->reach || !size_up(&next, MANY_PAGES) || next.padding)
-			return;
-		block->pages += next.pages;
-		block->untouched |= next.untouched;
-	}
 }
 
 bool huge_next_block(struct xpfo_tenant *tenant, struct block *block)
@@ -77,10 +61,8 @@ bool huge_next_block(struct xpfo_tenant *tenant, struct block *block)
 	for (block->area = block->area ? block->area : tenant->memory.areas; block->area;
 	     block->area = block->area->next) {
 		for (; block->first < block->area->reach; block->first += BLOCK_PAGES) {
-			if (size_up(block, MANY_PAGES)) {
-				join_full_blocks(block);
+			if (size_up(block, MANY_PAGES))
 				return true;
-			}
 		}
 		block->first = 0;
 	}
@@ -135,20 +117,6 @@ static bool collapse(struct xpfo_tenant *tenant, struct frame_run run)
 	return done;
 }
 
-/* After a collapse has failed somewhere in the run, finds out where. Blocks that are already huge succeed at once. */
-static bool collapse_singly(struct xpfo_tenant *tenant, struct area *area, struct frame_run run)
-{
-	bool all = true;
-
-	for (size_t at = 0; at < run.n; at += BLOCK_PAGES) {
-		if (run.n > BLOCK_PAGES && collapse(tenant, run_part(run, at, BLOCK_PAGES)))
-			continue;
-		ledger_split(tenant, block_piece(area, run.first + at));
-		all = false;
-	}
-	return all;
-}
-
 /* Nothing will tell whether the tenant ever uses these, so the budget counts them until they are freed. */
 static void note_untouched(struct xpfo_tenant *tenant, struct piece block)
 {
@@ -164,21 +132,25 @@ static void note_untouched(struct xpfo_tenant *tenant, struct piece block)
 int huge_promote(struct xpfo_tenant *tenant, const struct block *block)
 {
 	struct area *area = block->area;
-	struct frame_run run = {area->extent, block->first, block->pages};
-	int err = area_extend(tenant, area, block->first + block->pages, false);
+	struct frame_run run = {area->extent, block->first, BLOCK_PAGES};
+	int err = area_extend(tenant, area, block->first + BLOCK_PAGES, false);
 
-	if (!err && !(err = hold_pages(tenant, area_piece(area, block->first, block->pages)))) {
+	if (!err && !(err = hold_pages(tenant, block_piece(area, block->first)))) {
+		struct piece piece = block_piece(area, block->first);
+
 		/* Whoever gets a page of the padding later cannot know of a revocation in this thread's queue. */
 		flush_settle(&tenant->pool->flush, run_host(run), run_len(run));
 		/* The kernel collapses nothing that is registered with userfaultfd. */
-		register_forget(tenant, area_piece(area, block->first, block->pages));
-		for (size_t at = 0; block->untouched && at < block->pages; at += BLOCK_PAGES)
-			note_untouched(tenant, block_piece(area, block->first + at));
+		register_forget(tenant, piece);
+		if (block->untouched)
+			note_untouched(tenant, piece);
 		/* Counted first, so that no free punches the block meanwhile. */
 		area->may_be_huge = true;
-		ledger_change(tenant, area_piece(area, block->first, block->pages), 0, PAGE_HUGE);
-		if (!collapse(tenant, run) && !collapse_singly(tenant, area, run))
+		ledger_change(tenant, piece, 0, PAGE_HUGE);
+		if (!collapse(tenant, run)) {
+			ledger_split(tenant, block_piece(area, block->first));
 			err = -EAGAIN;
+		}
 	}
 	ledger_note_holes(tenant);
 	ledger_watch(tenant);
@@ -224,7 +196,7 @@ void huge_follow_growth(struct xpfo_tenant *tenant, const void *addr)
 	tenant_relock(tenant);
 
 	struct area *area = area_of(tenant, addr);
-	struct block block = {area, round_down(offset_from(area->base, addr) >> page_shift, BLOCK_PAGES), 0, 0, false};
+	struct block block = {area, round_down(offset_from(area->base, addr) >> page_shift, BLOCK_PAGES), 0, false};
 
 	/* Only a policy that keeps freed pages takes padding at no cost, and only the keeper takes padding back. */
 	if (flush_keep(&tenant->pool->flush, extent_run(area->extent), false) && !area->extent->segment->file.eager &&

@@ -13,7 +13,6 @@
 struct block {
 	struct area *area; /* NULL to start from the tenant's first */
 	size_t first;
-	size_t pages;   /* a block's, or several's if they are all handed out */
 	size_t padding; /* pages that are not handed out */
 	bool untouched; /* some that are handed out are not resident */
 };
