@@ -12,8 +12,13 @@
  * system call.
  *
  * Only the enter, switch, call and kmap functions ever wait for another tenant, except that an allocation at the pool's
- * cap waits for memory that is being returned. A thread that is inside a tenant, or holds a kmap of it, gets -EDEADLK
- * from mapping a second one, and a kmap holder from entering a second one, under every isolation mode.
+ * cap, or near a limit of the system, waits for memory that is being returned. A thread that is inside a tenant, or
+ * holds a kmap of it, gets -EDEADLK from mapping a second one, and a kmap holder from entering a second one, under
+ * every isolation mode.
+ *
+ * A call is "out of mappings" if the process has reached vm.max_map_count, or if the call would pass the pools' share:
+ * five eighths of the mappings that the program leaves, and for one tenant an eighth as separate ranges. It then fails
+ * with -ENOMEM. The share never refuses an enter.
  *
  * The library's descriptors are never 0, 1 or 2. A call that finds one closed or replaced aborts, and says so.
  */
@@ -85,8 +90,8 @@ enum xpfo_isolation {
 
 /* Kernel features that a pool uses where it can. Doing without one costs speed and never a guarantee. */
 enum xpfo_feature {
-	XPFO_FEATURE_USERFAULTFD, /* write-unprotect with no shootdown */
-	XPFO_FEATURE_MEMBARRIER,  /* deferred queues with no fence */
+	XPFO_FEATURE_USERFAULTFD, /* write-unprotect with no shootdown, and cheaper switches in small pages */
+	XPFO_FEATURE_MEMBARRIER,  /* deferred queues with no fence, and faster trimming beside other threads */
 	XPFO_FEATURE_IO_URING,    /* I/O on a closed tenant with no copy: see xpfo_io_register() */
 	XPFO_FEATURE_HUGE_PAGES,  /* a switch that does not depend on the heap's size */
 	XPFO_FEATURE_KEYS,        /* XPFO_ISOLATE_THREADS */
@@ -107,17 +112,24 @@ XPFO_API const char *xpfo_feature_name(enum xpfo_feature feature);
 
 /* == Pools == */
 
-/* Settings of a pool. */
+/*
+ * Settings of a pool.
+ *
+ * Padding is the free pages within huge pages. Whatever hot_bytes says, it gets at most an eighth of what the process's
+ * cgroup would have left without it. Only a tenant that is marked hot gets padding that takes the pool past half of
+ * max_bytes. The default budget also counts pages that were handed out but still untouched when the background thread
+ * made them part of a huge page.
+ */
 struct xpfo_pool_opts {
 	size_t size; /* sizeof(struct xpfo_pool_opts) */
 	enum xpfo_policy policy;
 	enum xpfo_isolation isolation;
 	unsigned long long deadline_ns; /* longest exposure under XPFO_POLICY_DEFERRED; default 10 ms */
 	size_t max_bytes;     /* cap on all that the pool holds, cached frames and padding included; default none */
-	size_t hot_bytes;     /* budget for huge-page padding; default 128 MiB plus a quarter of what the pool holds */
+	size_t hot_bytes;     /* budget for huge-page padding; default 24 MiB plus half of the memory in use */
 	size_t ceiling_bytes; /* XPFO_POLICY_DEFERRED drains a queue that covers this much; default 1 MiB */
 	unsigned long long slice_ns; /* how long newcomers may pass the first thread in line; default 0.5 ms */
-	unsigned hot_tenants;        /* tenants and given ranges with mappings of their own; default 8,192 */
+	unsigned hot_tenants;        /* the most tenants with mappings of their own; default 8,192 */
 	unsigned broadcast_cpus;     /* active CPUs from which XPFO_POLICY_BROADCAST combines; default 4 */
 	unsigned max_keys;          /* protection keys that the process's first pool takes; default all that are left */
 	unsigned disabled_features; /* 1 << feature, for each enum xpfo_feature not to use */
@@ -131,9 +143,9 @@ struct xpfo_pool_stats {
 	size_t bytes;         /* what max_bytes caps: the sum of the next three */
 	size_t tenant_bytes;  /* pages handed to tenants */
 	size_t host_bytes;    /* pages handed to the host */
-	size_t cached_bytes;  /* free pages that tenants keep, huge-page padding among them */
+	size_t cached_bytes;  /* free pages that tenants keep, padding included, or that the kernel cannot yet free */
 	size_t huge_bytes;    /* in huge pages */
-	size_t padding_bytes; /* what hot_bytes caps: memory that is resident only because of huge pages */
+	size_t padding_bytes; /* what hot_bytes caps: free pages within huge pages */
 	unsigned long long enters;
 	unsigned long long opens;       /* enters that had to change a mapping */
 	unsigned long long waits;       /* enters and kmaps that had to wait for another tenant */
@@ -167,7 +179,13 @@ XPFO_API int xpfo_pool_destroy(struct xpfo_pool *pool);
 /* Returns 0 once no thread has a revocation pending from before the call. */
 XPFO_API int xpfo_sync(struct xpfo_pool *pool);
 
-/* Fills *stats, in time that grows with the number of tenants. It enters none. Returns 0 or -EINVAL. */
+/*
+ * Fills *stats, in time that grows with the number of tenants. It enters none. If the kernel holds more for the pool
+ * than stats->bytes would say, the call first returns to the system the pages that stray reads of unallocated memory
+ * brought in, which takes time that grows with the tenants' sizes.
+ *
+ * Returns 0, -EINVAL or -ENOMEM.
+ */
 XPFO_API XPFO_MUST_USE int xpfo_pool_get_stats(struct xpfo_pool *pool, struct xpfo_pool_stats *stats);
 
 /*
@@ -213,9 +231,9 @@ struct xpfo_tenant_stats {
 	size_t bytes;         /* what the cap counts: pages of the heap, of xpfo_pages_alloc() and of xpfo_give() */
 	size_t peak_bytes;    /* the most that bytes has been */
 	size_t heap_bytes;    /* the sum of xpfo_usable_size() over its live blocks */
-	size_t cached_bytes;  /* free pages that it keeps, huge-page padding among them */
+	size_t cached_bytes;  /* free pages that it keeps, padding included, or that the kernel cannot yet free */
 	size_t huge_bytes;    /* in huge pages */
-	size_t padding_bytes; /* resident only because of huge pages */
+	size_t padding_bytes; /* free pages within its huge pages */
 	unsigned long long enters;
 	unsigned long long opens;       /* enters that had to change a mapping */
 	unsigned long long waits;       /* enters and kmaps that had to wait for another tenant */
@@ -286,9 +304,14 @@ XPFO_API int xpfo_tenant_set_cap(struct xpfo_tenant *tenant, size_t max_bytes);
 XPFO_API XPFO_MUST_USE int xpfo_tenant_get_stats(struct xpfo_tenant *tenant, struct xpfo_tenant_stats *stats);
 
 /*
- * Returns the tenant's free pages to the system now. Otherwise a background thread returns all but 64 KiB of them, once
- * they have gone unused for about half a second. A hot tenant returns only whole huge pages, and another thread that is
- * inside keeps the slabs that it is using until it leaves. Returns 0.
+ * Returns the tenant's free pages to the system now, with any that stray reads brought in. That includes the empty
+ * slabs of other threads that are inside, unless they are in a heap call at that moment. A tenant that is marked hot,
+ * or has a heat of 8 or more, keeps the padding of huge pages that are partly in use.
+ *
+ * Without this call, a background thread returns free pages once they have gone unused for about half a second. It
+ * leaves each tenant up to 64 KiB, while the pool has no more than 4 MiB of them besides padding.
+ *
+ * Returns 0.
  */
 XPFO_API int xpfo_tenant_trim(struct xpfo_tenant *tenant);
 
@@ -301,10 +324,13 @@ XPFO_API int xpfo_tenant_set_hot(struct xpfo_tenant *tenant, bool hot);
 
 /*
  * Waits up to timeout_ns until a marked tenant has mappings of its own and, where the pool uses them, huge pages for
- * the memory that is worth it now: each 2 MiB with at least 128 KiB resident.
+ * the memory that is worth it now. That is each aligned 2 MiB of which at least 128 KiB is handed out and resident, at
+ * most a fifth is handed out but untouched, and no page is taken, write-protected or registered for I/O. An
+ * XPFO_TENANT_LOCK tenant gets no huge pages.
  *
- * Returns 0; -EINVAL if it is not marked; -ENOSPC if hot_bytes, hot_tenants or the pool's cap leaves no room; or
- * -ETIMEDOUT, also while the kernel has no huge page to give.
+ * Returns 0; -EINVAL if it is not marked; -ENOSPC if the budget for padding, hot_tenants, the pool's cap or the pools'
+ * share of mappings leaves no room; -EAGAIN if the background thread cannot start; or -ETIMEDOUT, also while the kernel
+ * has no huge page to give.
  */
 XPFO_API int xpfo_tenant_wait_hot(struct xpfo_tenant *tenant, unsigned long long timeout_ns);
 
@@ -316,7 +342,7 @@ XPFO_API int xpfo_tenant_wait_hot(struct xpfo_tenant *tenant, unsigned long long
  * after its thread-specific destructors have run.
  *
  * Returns 0; -EALREADY if this thread is inside a tenant; -EDEADLK if it holds a kmap of another; -ECANCELED if the
- * tenant is retired; or -ENOMEM if the process is out of mappings.
+ * tenant is retired; or -ENOMEM if the process has reached vm.max_map_count.
  */
 XPFO_API XPFO_MUST_USE int xpfo_enter(struct xpfo_tenant *tenant);
 
@@ -363,8 +389,13 @@ XPFO_API XPFO_MUST_USE void *xpfo_calloc(size_t count, size_t size);
  */
 XPFO_API XPFO_MUST_USE void *xpfo_realloc(void *ptr, size_t size);
 
-/* Like xpfo_malloc(), at a multiple of alignment. An alignment that is not a power of two is EINVAL, and one above 1
- * GiB is ENOMEM. */
+/*
+ * Like xpfo_malloc(), at a multiple of alignment. An alignment that is not a power of two is EINVAL, and one above 1
+ * GiB is ENOMEM.
+ *
+ * Gaps between aligned blocks take no pages, but the library's records count 32 bytes for each page that the blocks
+ * span. It is ENOMEM if those records alone would pass the tenant's cap.
+ */
 XPFO_API XPFO_MUST_USE void *xpfo_aligned_alloc(size_t alignment, size_t size);
 
 /*
@@ -406,13 +437,17 @@ XPFO_API XPFO_MUST_USE int xpfo_pages_alloc(struct xpfo_tenant *tenant, size_t l
 /*
  * Frees any part of what xpfo_pages_alloc() or xpfo_give() returned. A freed page may stay accessible to its tenant.
  *
- * Returns 0; -EINVAL if the range is not all such pages of this tenant; -EBUSY while it is mapped; or -ENOMEM if the
- * process is out of mappings.
+ * Returns 0; -EINVAL if the range is not all such pages of this tenant; -EBUSY while it is mapped; or -ENOMEM if it is
+ * out of mappings.
  */
 XPFO_API int xpfo_pages_free(struct xpfo_tenant *tenant, void *addr, size_t len);
 
 /*
  * Zeroes pages and returns their memory to the system. They stay the tenant's and count towards its cap.
+ *
+ * It only zeroes them in an XPFO_TENANT_LOCK tenant, under vm.overcommit_memory=2, or if
+ * transparent_hugepage/shmem_enabled gives memory files huge pages unasked. In those cases pages are also brought in
+ * when they are handed out, and not at their first touch.
  *
  * Returns 0; -EINVAL as xpfo_pages_free() does; -EFAULT if one of them is write-protected; or -EBUSY if one was
  * registered for I/O through libxpfo.
@@ -430,22 +465,29 @@ XPFO_API XPFO_MUST_USE int xpfo_host_alloc(struct xpfo_pool *pool, size_t len, v
 XPFO_API int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len);
 
 /*
- * Moves host pages to the tenant, with their contents and without a copy. *out is their address in its view. The
- * frames stay the same, so finish all I/O on them first. Pages for an XPFO_TENANT_LOCK tenant are the exception: they
- * are copied to memory that is sure to be locked.
+ * Moves host pages to the tenant, with their contents and without a copy. *out is their address in its view. The frames
+ * stay the same, so finish all I/O on them first.
  *
- * Returns 0; -EINVAL if the range is not all host pages of the tenant's pool; -EBUSY if they must be copied and I/O
- * pins them; or -ENOMEM at the tenant's cap or a limit of the process.
+ * Pages for an XPFO_TENANT_LOCK tenant are the exception: they are copied to memory that is sure to be locked. If they
+ * are part of a huge page that is pinned or busy, or under the kernel settings that xpfo_pages_discard() names, the
+ * copy goes to other frames. xpfo_host_address(*out) then differs from host, and the pool briefly needs room for both.
+ *
+ * Returns 0; -EINVAL if the range is not all host pages of the tenant's pool; or -ENOMEM at a cap or a limit of the
+ * process, or if it is out of mappings.
  */
 XPFO_API XPFO_MUST_USE int xpfo_give(struct xpfo_tenant *tenant, void *host, size_t len, void **out);
 
 /*
  * Moves a tenant's pages to the host, with their contents and without a copy, and ends their write-protection. *out is
- * their address in the host view. The frames stay the same, so finish all I/O on them first. Pages that the tenant
- * had freed before are the exception: they are copied to fresh memory, out of reach of any I/O from that earlier use.
+ * their address in the host view. The frames stay the same, so finish all I/O on them first.
  *
- * Fails as xpfo_pages_free() does, and with -EBUSY for pages that were registered for I/O through libxpfo, or are part
- * of a huge page that I/O pins.
+ * Pages that the tenant had freed before are the exception: they are copied to fresh memory, out of reach of any I/O
+ * from that earlier use. If they are part of a huge page that is pinned or busy, or under the kernel settings that
+ * xpfo_pages_discard() names, the whole range is copied to other frames. *out then differs from what
+ * xpfo_host_address(addr) was, and the pool briefly needs room for both.
+ *
+ * Fails as xpfo_pages_free() does; with -EBUSY for pages that were registered for I/O through libxpfo; or with -ENOMEM
+ * if there is no room for a copy.
  */
 XPFO_API XPFO_MUST_USE int xpfo_take(struct xpfo_tenant *tenant, void *addr, size_t len, void **out);
 
@@ -458,7 +500,7 @@ XPFO_API void *xpfo_host_address(const void *addr);
  * so this call waits as xpfo_enter() does. It belongs to the calling thread, and closes if the thread exits.
  *
  * Returns 0; -EINVAL if the tenant does not own the range; -EDEADLK; -ECANCELED if the tenant is retired; or -ENOMEM
- * if the process is out of mappings or the tenant has XPFO_KMAP_MAX windows.
+ * if it is out of mappings or the tenant has XPFO_KMAP_MAX windows.
  */
 XPFO_API XPFO_MUST_USE int xpfo_kmap(struct xpfo_tenant *tenant, void *addr, size_t len, void **out);
 
@@ -485,7 +527,7 @@ XPFO_API XPFO_MUST_USE int xpfo_copy_to(struct xpfo_tenant *tenant, void *addr, 
  * enter. A write raises SIGSEGV or SIGBUS, and a system call gets EFAULT; a kmap window can still write. A call that
  * changes nothing makes no system call.
  *
- * Returns 0; -EINVAL if the range is not all such pages of this tenant; or -ENOMEM if the process is out of mappings.
+ * Returns 0; -EINVAL if the range is not all such pages of this tenant; or -ENOMEM if it is out of mappings.
  */
 XPFO_API XPFO_MUST_USE int xpfo_write_protect(struct xpfo_tenant *tenant, void *addr, size_t len);
 
