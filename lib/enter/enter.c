@@ -35,6 +35,12 @@ void thread_at_exit(void *unused)
 	thread_unregister();
 }
 
+static NOINLINE int open_with_others_closed(struct xpfo_tenant *tenant)
+{
+	gate_close_empty();
+	return view_enter(tenant);
+}
+
 static int enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 {
 	int err = tenant_check(tenant);
@@ -48,7 +54,8 @@ static int enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 	flush_context_switch();
 	if ((err = thread_admit(tenant, timeout_ns)))
 		return err;
-	if (unlikely(err = view_enter(tenant))) {
+	if (unlikely(err = view_enter(tenant)) &&
+	    (isolation != XPFO_ISOLATE_THREADS || (err = open_with_others_closed(tenant)))) {
 		thread_depart();
 		return err;
 	}

@@ -121,6 +121,13 @@ static void vacate_empty_seats(void)
 			vacate(i);
 }
 
+void gate_close_empty(void)
+{
+	gate_lock();
+	vacate_empty_seats();
+	gate_unlock();
+}
+
 static void look_for_workers(void)
 {
 	if (isolation != XPFO_ISOLATE_THREADS || gate.wary || !os_has_kernel_workers(&gate.threads))

@@ -31,6 +31,9 @@ void gate_leave(struct xpfo_tenant *tenant);
  */
 void gate_look_for_workers(void);
 
+/* Closes the empty tenants that keys have left mapped, which returns the mappings that their views took. */
+void gate_close_empty(void);
+
 /* Fails only if the tenant has been destroyed. */
 int gate_retire(struct xpfo_tenant *tenant);
 bool gate_is_retired(const struct xpfo_tenant *tenant);

@@ -49,9 +49,7 @@ int xpfo_policy_find(const char *name, enum xpfo_policy *out)
 
 static int open_range(char *host, size_t len)
 {
-	int err = os_mappings_take();
-
-	return err ? err : os_protect(host, len, OS_OPEN, OS_NO_KEY);
+	return os_protect(host, len, OS_OPEN, OS_NO_KEY);
 }
 
 static int open_extent(struct frame_run all)
@@ -113,8 +111,12 @@ int flush_show(struct flush *flush, struct frame_run run, int key)
 	return run_show(run, key);
 }
 
-int flush_restore(struct flush *flush, struct frame_run run)
+int flush_restore(struct flush *flush, struct frame_run run, bool amid_revoked)
 {
+	int err = amid_revoked && flush_host_view(flush)->restore ? os_mappings_take() : 0;
+
+	if (err)
+		return err;
 	flush_settle(flush, run_host(run), run_len(run));
 	return run_restore(run);
 }

@@ -249,6 +249,15 @@ int loose_claim(struct frames *frames, const void *host, size_t n, struct xpfo_t
 	return ours ? 0 : fail(EINVAL, "the range is not all host pages of this pool");
 }
 
+bool loose_is_amid_host(struct frame_run run)
+{
+	struct loose *loose = run.extent->loose;
+
+	return run.first && run.first + run.n < loose->pages &&
+	       load_relaxed(&loose->owner[run.first - 1]) == OWNER_HOST &&
+	       load_relaxed(&loose->owner[run.first + run.n]) == OWNER_HOST;
+}
+
 /* One empty host extent is kept, so that a page that comes and goes does not make and unmake one each time. */
 static bool is_surplus(struct extent *extent)
 {

@@ -14,6 +14,9 @@ MUST_USE int loose_alloc(struct frames *frames, size_t n, struct frame_run *out)
 MUST_USE int loose_claim(struct frames *frames, const void *host, size_t n, struct xpfo_tenant *owner,
                          struct frame_run *out);
 
+/* Whether the host owns the frames just before and just after these. */
+bool loose_is_amid_host(struct frame_run run);
+
 /* Gives an extent its table, so that loose_assign() cannot fail. */
 MUST_USE int loose_prepare(struct extent *extent);
 

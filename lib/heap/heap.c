@@ -7,6 +7,7 @@
 #include "os/process.h"
 #include "os/thread.h"
 #include "os/tools.h"
+#include "pages/reclaim.h"
 
 static int alloc_in(struct cache *cache, size_t size, size_t alignment, bool zeroed, void **out)
 {
@@ -193,30 +194,43 @@ size_t xpfo_usable_size(const void *ptr)
 	return size;
 }
 
-static NOINLINE void *resize(void *ptr, size_t size)
+static bool resize_in_place(void *ptr, size_t size, size_t *had)
 {
-	size_t had;
-
 	cache_use_begin();
 
-	struct span *span = find("realloc", ptr, &had);
+	struct span *span = find("realloc", ptr, had);
 	/* Like its own realloc, ASan's always moves, which shows up stale pointers. */
 	bool resized = !tools.asan && block_resize(self.cache, span, ptr, size);
 
 	cache_use_end();
-	if (resized)
+	if (resized && size > *had)
+		pool_check_headroom(self.tenant->pool);
+	return resized;
+}
+
+static NOINLINE void *resize(void *ptr, size_t size)
+{
+	size_t had;
+
+	if (resize_in_place(ptr, size, &had))
 		return ptr;
 
 	int saved = errno;
 	void *block = alloc(size);
 
-	if (!block && size <= had)
-		errno = saved;
-	if (!block)
-		return size <= had ? ptr : NULL;
-	memcpy(block, ptr, min(size, had));
-	release(ptr);
-	return block;
+	if (block) {
+		memcpy(block, ptr, min(size, had));
+		release(ptr);
+		return block;
+	}
+	/* There is no room for both blocks, but the attempt has trimmed the tenant, and the difference may fit. */
+	if (size > had && !(pool_make_room(self.tenant->pool, ((size - had - 1) >> page_shift) + 1) &&
+	                    resize_in_place(ptr, size, &had))) {
+		errno = ENOMEM;
+		return NULL;
+	}
+	errno = saved;
+	return ptr;
 }
 
 void *xpfo_realloc(void *ptr, size_t size)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The library's share of vm.max_map_count. Of the mappings that the program leaves, the pools may take five eighths at
- * rest and a quarter more to open a tenant, so that an eighth always remains.
+ * rest and a quarter more to open a tenant, so that an eighth remains while one tenant is open.
  */
 #pragma once
 

@@ -43,6 +43,7 @@ struct area {
 	uint32_t room;
 	uint32_t reach; /* how many pages open with the tenant; it has none beyond */
 	uint32_t away;
+	bool served_heap;        /* so the heap has records of it */
 	uint32_t aligned_from;   /* where the search for an aligned hole goes on */
 	atomic_bool may_be_huge; /* it was collapsed, or written through the file; so a punch may leave pages behind */
 };

@@ -61,6 +61,13 @@ int xpfo_host_alloc(struct xpfo_pool *pool, size_t len, void **out)
 	return 0;
 }
 
+static int close_taken(struct xpfo_pool *pool, struct frame_run run)
+{
+	int err = loose_is_amid_host(run) ? os_mappings_take() : 0;
+
+	return err ? err : flush_close(&pool->flush, run);
+}
+
 int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len)
 {
 	struct frame_run run;
@@ -69,7 +76,7 @@ int xpfo_host_free(struct xpfo_pool *pool, void *host, size_t len)
 	if (err || (err = check_pages(host, len)) ||
 	    (err = loose_claim(&pool->frames, host, len >> page_shift, OWNER_NOBODY, &run)))
 		return err;
-	if (!run.extent->for_host && (err = flush_close(&pool->flush, run))) {
+	if (!run.extent->for_host && (err = close_taken(pool, run))) {
 		loose_assign(run, OWNER_HOST);
 		return err;
 	}

@@ -71,7 +71,7 @@ static bool punch(struct area *area, struct frame_run run)
 /* Lets go of cached pages that are holes. If the host view cannot be restored, they stay cached. */
 static void let_go(struct xpfo_tenant *tenant, struct piece piece)
 {
-	if (flush_restore(&tenant->pool->flush, piece.run))
+	if (flush_restore(&tenant->pool->flush, piece.run, piece_is_enclosed(tenant, piece, PAGE_HELD | PAGE_AWAY)))
 		return;
 	if (tenant->flags & XPFO_TENANT_LOCK)
 		os_unlock(run_host(piece.run), run_len(piece.run));

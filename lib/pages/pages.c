@@ -109,12 +109,19 @@ static size_t place_in(struct area *area, struct page_request request, size_t sl
 	return align(area, first, request.alignment);
 }
 
+/* What an allocation leaves to be done once the lock is dropped. */
+struct sequel {
+	bool growing;
+	bool passed_gaps; /* it added an area, and those before have pages away */
+};
+
 static int get_locked(struct xpfo_tenant *tenant, struct page_request request, bool trimmed, struct page_grant *out,
-                      bool *growing)
+                      struct sequel *sequel)
 {
 	size_t slack = request.alignment > PAGE_BYTES ? (request.alignment >> page_shift) - 1 : 0, first = 0;
 	size_t held = tenant->memory.pages + tenant->memory.cached;
 	struct area *area = tenant->memory.areas;
+	bool gaps = false;
 	int err;
 
 	if (!pages_fit(tenant, request.n))
@@ -128,6 +135,7 @@ static int get_locked(struct xpfo_tenant *tenant, struct page_request request, b
 	for (; area; area = area->next) {
 		if (unlikely(area->away))
 			area_collect_returns(tenant, area);
+		gaps |= area->away;
 		first = place_in(area, request, slack);
 		if (first + request.n <= extent_pages(area->extent))
 			break;
@@ -135,8 +143,10 @@ static int get_locked(struct xpfo_tenant *tenant, struct page_request request, b
 	if (!area) {
 		if ((err = area_add(tenant, request.n + slack, &area)))
 			return err;
+		sequel->passed_gaps = gaps;
 		first = place_in(area, request, slack);
 	}
+	area->served_heap |= request.kind == PAGE_HEAP;
 	if ((err = area_extend(tenant, area, first + request.n, true)) ||
 	    (err = hand_out(tenant, area_piece(area, first, request.n), request, trimmed)))
 		return err;
@@ -146,21 +156,22 @@ static int get_locked(struct xpfo_tenant *tenant, struct page_request request, b
 	/* A large block may well stay untouched. */
 	size_t fresh = tenant->memory.pages + tenant->memory.cached - held;
 
-	*growing = fresh && request.kind == PAGE_HEAP && request.n <= MANY_PAGES && self.tenant == tenant &&
-	           huge_note_growth(tenant, fresh);
+	sequel->growing = fresh && request.kind == PAGE_HEAP && request.n <= MANY_PAGES && self.tenant == tenant &&
+	                  huge_note_growth(tenant, fresh);
 	return 0;
 }
 
 int pages_get(struct xpfo_tenant *tenant, struct page_request request, struct page_grant *out)
 {
-	bool trimmed = false, may_reclaim = true, growing = false;
+	bool trimmed = false, may_reclaim = true;
+	struct sequel sequel = {0};
 	int err;
 
 	/* Room is made first from the tenant's own free pages, then from everybody's. */
 	for (;; trimmed = true) {
 		if ((err = tenant_lock(tenant)))
 			return err;
-		err = get_locked(tenant, request, trimmed, out, &growing);
+		err = get_locked(tenant, request, trimmed, out, &sequel);
 		tenant_unlock(tenant);
 		if (likely(err <= 0))
 			break;
@@ -177,7 +188,11 @@ int pages_get(struct xpfo_tenant *tenant, struct page_request request, struct pa
 			may_reclaim = false;
 		}
 	}
-	if (unlikely(growing))
+	if (unlikely(sequel.passed_gaps) && !tenant_lock_all(tenant)) {
+		areas_drop_spent(tenant);
+		tenant_unlock_all(tenant);
+	}
+	if (unlikely(sequel.growing))
 		huge_follow_growth(tenant, out->addr + ((request.n - 1) << page_shift));
 	pool_check_headroom(tenant->pool);
 	return err;

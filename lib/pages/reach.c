@@ -153,6 +153,9 @@ void area_collect_returns(struct xpfo_tenant *tenant, struct area *area)
 	while (load_relaxed(&area->extent->has_returns) && loose_find_returned(area->extent, &run)) {
 		struct piece piece = area_piece(area, run.first, run.n);
 
+		/* They wait until a neighbour comes back too. */
+		if (piece_is_enclosed(tenant, piece, PAGE_AWAY) && view_allow_cut(tenant))
+			return;
 		piece_change(piece, PAGE_AWAY, 0);
 		if (view_add(tenant, piece)) {
 			piece_change(piece, 0, PAGE_AWAY);
@@ -210,6 +213,29 @@ static void area_free(struct xpfo_tenant *tenant, struct area *area)
 	extent_abandon(area->extent, area->may_be_huge ? round_up(area->reach, BLOCK_PAGES) : area->reach);
 	frames_uncharge(frames, held);
 	free_records(area);
+}
+
+static bool is_spent(struct area *area)
+{
+	return area->away > extent_pages(area->extent) / 2 && !area->served_heap &&
+	       !piece_count(area_piece(area, 0, area->reach), PAGE_HELD);
+}
+
+void areas_drop_spent(struct xpfo_tenant *tenant)
+{
+	for (struct area **link = &tenant->memory.areas->next, *area; (area = *link);) {
+		if (!is_spent(area)) {
+			link = &area->next;
+			continue;
+		}
+		if (tenant->view.apart)
+			view_set_apart(tenant, false);
+		if (tenant->view.apart)
+			return;
+		view_undo_add(tenant, area_piece(area, 0, area->reach));
+		*link = area->next;
+		area_free(tenant, area);
+	}
 }
 
 void areas_free_all(struct xpfo_tenant *tenant)

@@ -16,6 +16,10 @@ void area_shrink(struct xpfo_tenant *tenant, struct area *area);
 /* Makes taken frames that have since been freed usable again. */
 void area_collect_returns(struct xpfo_tenant *tenant, struct area *area);
 
+/* Drops the later areas whose pages have all been taken, or their records would pile up. The caller holds upkeep too.
+ */
+void areas_drop_spent(struct xpfo_tenant *tenant);
+
 /* The tenant is closed for good. This uncharges what it held. */
 void areas_free_all(struct xpfo_tenant *tenant);
 

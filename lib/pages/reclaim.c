@@ -66,8 +66,8 @@ static bool is_busy(struct xpfo_tenant *tenant)
 	return busy;
 }
 
-/* Visits each reclaimable tenant until n pages fit. Unless patient, it passes over those that are busy. */
-static bool reclaim_round(struct xpfo_pool *pool, size_t n, bool patient)
+/* Asks each reclaimable tenant for quota pages until n fit. Unless patient, it passes over those that are busy. */
+static bool reclaim_round(struct xpfo_pool *pool, size_t n, size_t quota, bool patient)
 {
 	struct xpfo_tenant *tenant;
 	struct list unvisited;
@@ -80,7 +80,7 @@ static bool reclaim_round(struct xpfo_pool *pool, size_t n, bool patient)
 	pthread_mutex_unlock(&pool->lock);
 	while (!(room = frames_room(&pool->frames) >= n) && (tenant = pop_reclaimable(pool, &unvisited))) {
 		if (patient || !is_busy(tenant))
-			give_back(tenant, max(n, BLOCK_PAGES), true);
+			give_back(tenant, quota, true);
 		else
 			tenant_list_reclaimable(tenant);
 		xpfo_tenant_unref(tenant);
@@ -99,7 +99,10 @@ static bool reclaim(struct xpfo_pool *pool, size_t n)
 	pool->reclaiming = true;
 	loose_retry_stuck(&pool->frames);
 
-	bool room = reclaim_round(pool, n, false) || reclaim_round(pool, n, true);
+	/* Other threads may use the room as it is made, so the last round asks for everything. */
+	size_t quota = max(n, BLOCK_PAGES);
+	bool room = reclaim_round(pool, n, quota, false) || reclaim_round(pool, n, quota, true) ||
+	            reclaim_round(pool, n, SIZE_MAX, true);
 
 	pool->reclaiming = false;
 	pthread_mutex_unlock(&pool->reclaim_lock);

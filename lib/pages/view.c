@@ -9,7 +9,6 @@
 
 #include "os/mappings.h"
 #include "os/spare.h"
-#include "os/thread.h"
 
 static bool is_open(const struct xpfo_tenant *tenant)
 {
@@ -118,14 +117,6 @@ int view_open(struct xpfo_tenant *tenant)
 	if (unlikely(err))
 		view_close(tenant);
 	return err;
-}
-
-void view_let_others_lock(const struct xpfo_tenant *tenant)
-{
-	uint64_t until = os_deadline(200 * NS_PER_US);
-
-	for (unsigned turns = 0; load_relaxed(&tenant->knocking) && !is_open(tenant) && os_now() < until;)
-		os_relax(&turns);
 }
 
 void view_evict(struct xpfo_tenant *tenant)

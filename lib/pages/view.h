@@ -10,12 +10,6 @@ MUST_USE int view_open(struct xpfo_tenant *tenant);
 void view_close(struct xpfo_tenant *tenant);
 
 /*
- * A thread that switches in a loop holds the lock nearly all the time, and a mutex is not fair. Without this wait the
- * keeper would never get to give a large tenant its huge pages.
- */
-void view_let_others_lock(const struct xpfo_tenant *tenant);
-
-/*
  * The usual tenant is one range, and is switched right here. Kernel entry wipes the CPU's return predictions, so each
  * function between the caller and the system call would cost a misprediction: a tenth of the switch in all.
  */
@@ -41,8 +35,6 @@ static inline MUST_USE int view_enter(struct xpfo_tenant *tenant)
 
 	if (keyed && likely(load_acquire(&tenant->view.open)))
 		return 0;
-	if (unlikely(load_relaxed(&tenant->knocking)))
-		view_let_others_lock(tenant);
 	pthread_mutex_lock(&tenant->lock);
 	if (!load_relaxed(&tenant->view.open)) {
 		if (unlikely(!view_is_one_range(tenant)))

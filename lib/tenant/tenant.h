@@ -2,7 +2,7 @@
 /*
  * A tenant.
  *
- * Locks are taken in this order: its copying, the gate's or its upkeep, its heap's, its own, the pool's, the frames'.
+ * Locks are taken in this order: its copying, its upkeep, its heap's, the gate's, its own, the pool's, the frames'.
  * Nothing holds the locks of two tenants. Nothing touches the caller's memory under a lock, as a guarded call that
  * faults there would never release it.
  */
@@ -100,10 +100,9 @@ struct xpfo_tenant {
 	struct events events;
 	_Atomic(struct tenant_heap *) heap;
 	_Atomic(void *) user;
-	atomic_uint refs;     /* one until it is destroyed, and one per xpfo_tenant_ref() */
-	atomic_uint knocking; /* threads that wait for lock, other than to enter or leave */
-	atomic_bool watched;  /* by the keeper */
-	atomic_bool dead;     /* changes under lock */
+	atomic_uint refs;    /* one until it is destroyed, and one per xpfo_tenant_ref() */
+	atomic_bool watched; /* by the keeper */
+	atomic_bool dead;    /* changes under lock */
 
 	/* These never change. */
 	struct xpfo_pool *pool;
@@ -157,11 +156,7 @@ static inline MUST_USE int tenant_check(const struct xpfo_tenant *tenant)
 /* Takes the lock of a tenant that is known to be alive. */
 static inline void tenant_relock(struct xpfo_tenant *tenant)
 {
-	if (likely(!pthread_mutex_trylock(&tenant->lock)))
-		return;
-	add_relaxed(&tenant->knocking, 1);
 	pthread_mutex_lock(&tenant->lock);
-	sub_relaxed(&tenant->knocking, 1);
 }
 
 static inline void tenant_unlock(struct xpfo_tenant *tenant)

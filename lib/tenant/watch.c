@@ -30,7 +30,8 @@ static bool enlist(struct xpfo_tenant *tenant, bool kick)
 
 	pthread_mutex_lock(&pool->lock);
 
-	bool running = start(pool), wake = kick && !keeper->kicked;
+	/* A thread that holds a reference may get here after the tenant has left the pool. */
+	bool running = !list_empty(&tenant->link) && start(pool), wake = kick && !keeper->kicked;
 
 	if (running && !atomic_exchange(&tenant->watched, true) && list_empty(&tenant->watch_link))
 		list_append(&keeper->watched, &tenant->watch_link);
