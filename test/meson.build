@@ -58,6 +58,7 @@ core_sources = files(
 )
 suites = [executable('core', core_sources, dependencies: [harness_dep, libnuma, liburing], override_options: one_unit)]
 subdir('hosting')
+subdir('memory')
 subdir('examples')
 subdir('adapters')
 subdir('tools')
@@ -105,5 +106,6 @@ test('untidy.vm.keys', suites[0], args: ['--gtest_brief=1', '--gtest_filter=G2.*
 
 subdir('deadline')
 subdir('fuzz')
+subdir('os')
 subdir('inject')
 subdir('torture')

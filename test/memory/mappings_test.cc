@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT
+// The pools leave the program some of its mappings, and can open whatever they have accepted.
+#include "kernel.h"
+
+#include <fstream>
+
+class Mappings : public Scene
+{
+protected:
+	static constexpr size_t room = 2000;
+
+	static size_t limit()
+	{
+		size_t count = 0;
+		std::ifstream("/proc/sys/vm/max_map_count") >> count;
+		return count;
+	}
+
+	void SetUp() override
+	{
+		SKIP_UNLESS(limit() > 0 && limit() <= 2 * MiB, "vm.max_map_count is out of reach");
+		SKIP_UNLESS(!under_tsan, "TSan needs mappings for each of the program's");
+		rebuild();
+	}
+
+	// Makes so many mappings of the program's own, and says whether the kernel let it.
+	static bool make_mappings(size_t count)
+	{
+		void *area = mmap(nullptr, count * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+		bool made = area != MAP_FAILED;
+		for (size_t i = 1; made && i < count; i += 2)
+			made = mprotect(static_cast<char *>(area) + i * page, page, PROT_READ) == 0;
+		return made;
+	}
+
+	// Has tenants scatter pages until each is refused, with few mappings left. scatter() returns 0 or the error.
+	void scatter_until_refused(const std::function<int(xpfo_tenant *tenant, char **kept)> &scatter)
+	{
+		ASSERT_TRUE(make_mappings(limit() - all_mappings() - room));
+		std::vector<char *> kept;
+		for (int i = 0; i < 12; i++) {
+			xpfo_tenant *tenant = make_tenant();
+			char *last = nullptr;
+			int result = 0;
+			for (size_t step = 0; result == 0 && step < room / 2; step++)
+				result = scatter(tenant, &last);
+			ASSERT_THAT(result, testing::AnyOf(0, -ENOMEM));
+			if (last)
+				kept.push_back(last);
+		}
+		ASSERT_FALSE(kept.empty());
+		EXPECT_TRUE(make_mappings(room / 16)) << "the pool has left the program no mappings";
+		for (char *addr : kept) {
+			ASSERT_EQ(xpfo_enter(xpfo_owner(addr)), 0) << xpfo_last_error();
+			EXPECT_TRUE(kernel_can_read(addr));
+			xpfo_leave();
+		}
+	}
+
+	// Allocates two pages and changes the second, so that no two changed pages are neighbours.
+	void scatter_pages(const std::function<int(xpfo_tenant *tenant, char *second)> &change)
+	{
+		scatter_until_refused([&](xpfo_tenant *tenant, char **kept) {
+			void *pair = nullptr;
+			if (const int result = xpfo_pages_alloc(tenant, 2 * page, &pair))
+				return result;
+			*kept = static_cast<char *>(pair);
+			return change(tenant, *kept + page);
+		});
+	}
+};
+
+TEST_F(Mappings, AreNotUsedUpByGifts)
+{
+	IN_OWN_PROCESS();
+	scatter_until_refused([&](xpfo_tenant *tenant, char **kept) {
+		void *pair = nullptr, *gift = nullptr;
+		int result = xpfo_host_alloc(pool, 2 * page, &pair);
+		if (result == 0 && (result = xpfo_give(tenant, pair, page, &gift)) == 0)
+			*kept = static_cast<char *>(gift);
+		return result;
+	});
+}
+
+TEST_F(Mappings, AreNotUsedUpByTakenPages)
+{
+	IN_OWN_PROCESS();
+	scatter_pages([](xpfo_tenant *tenant, char *second) {
+		void *host = nullptr;
+		return xpfo_take(tenant, second, page, &host);
+	});
+}
+
+TEST_F(Mappings, AreNotUsedUpByProtectedPages)
+{
+	IN_OWN_PROCESS();
+	scatter_pages([](xpfo_tenant *tenant, char *second) { return xpfo_write_protect(tenant, second, page); });
+}
+
+TEST_F(Mappings, ComeBackWhenAProtectedPageIsFreed)
+{
+	const size_t before = pool_mappings(), tenants = 100;
+	for (size_t i = 0; i < tenants; i++) {
+		xpfo_tenant *tenant = make_tenant();
+		char *sealed = alloc_pages(tenant, page);
+		must(xpfo_write_protect(tenant, sealed, page));
+		must(xpfo_write_unprotect(tenant, sealed, page));
+		must(xpfo_pages_free(tenant, sealed, page));
+	}
+	EXPECT_TRUE(eventually([&] { return pool_mappings() < before + tenants / 2; })) << pool_mappings();
+}
+
+using ManyWindows = Scene;
+
+TEST_F(ManyWindows, KeepOpenJustWhatTheyCover)
+{
+	NEED_REVOCATION();
+	const size_t count = XPFO_KMAP_MAX, len = (count + 1) * page;
+	char *pages = alloc_pages(alice, len), *host = host_address(pages);
+	must(xpfo_sync(pool));
+	std::vector<size_t> open(count);
+	std::vector<int> depth(count + 1);
+	for (size_t i = 0; i < count; i++) {
+		ASSERT_EQ(kmap(alice, pages + i * page, 2 * page), host + i * page);
+		open[i] = i;
+		depth[i]++, depth[i + 1]++;
+	}
+	void *extra = nullptr;
+	EXPECT_EQ(xpfo_kmap(alice, pages, page, &extra), -ENOMEM);
+
+	// Shuffling only within stretches keeps the open ranges, and so the mappings, few.
+	std::mt19937 random = seeded();
+	for (auto stretch = open.begin(); stretch != open.end(); stretch += 64)
+		std::shuffle(stretch, stretch + 64, random);
+	for (const size_t i : open) {
+		must(xpfo_kunmap(alice, pages + i * page, 2 * page));
+		for (const size_t at : {i, i + 1})
+			ASSERT_EQ(kernel_can_read(host + at * page), --depth[at] > 0) << "page " << at;
+	}
+}

@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: MIT
+# Parts of lib/os that the public calls reach only on a machine with protection keys or a memory limit.
+
+test('cgroup', executable('cgroup', 'cgroup_test.c',
+  link_args: '-Wl,--wrap=os_read_text,--wrap=os_read_number',
+  dependencies: insides_dep,
+))
+test('siblings', executable('siblings', 'siblings_test.c',
+  link_args: '-Wl,--wrap=os_keys_deny_on_return',
+  dependencies: insides_dep,
+))
