@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <deque>
 #include <map>
+#include <utility>
 #include <vector>
 #include <xpfo/xpfo.h>
 
@@ -140,6 +141,11 @@ private:
 	void check_place(const Place &place) const;
 	void check_ghost(const Place &ghost) const;
 	void check_counts() const;
+	void check_memory() const;
+
+	// The kernel's count covers all pools of the process. Their models end in the reverse order of their making.
+	static inline const Model *newest = nullptr;
+	const Model *const older = std::exchange(newest, this);
 
 	xpfo_pool_opts opts;
 	Saboteur *saboteur;

@@ -5,6 +5,7 @@
 #include "support/probe.h"
 
 #include <algorithm>
+#include <sys/mman.h>
 
 namespace
 {
@@ -17,6 +18,14 @@ constexpr size_t near_places = 6, other_places = 12;
 Access kernel_access(char *addr)
 {
 	return kernel_can_write(addr) ? Access::read_write : kernel_can_read(addr) ? Access::read_only : Access::none;
+}
+
+// A hole shows nothing, and reading it would make the kernel fill it.
+bool shows(char *addr, Stamp stamp)
+{
+	unsigned char resident = 0;
+	const bool hole = mincore(addr - reinterpret_cast<uintptr_t>(addr) % page, 1, &resident) == 0 && !resident;
+	return !hole && kernel_sees(addr, stamp);
 }
 
 } // namespace
@@ -98,7 +107,7 @@ void Model::check_ghost(const Place &ghost) const
 	const bool kept = ghost.owner && ghost.owner->alive;
 	CHECK(!ghost.view || (kept && ghost.owner == admitted()) || !kernel_sees(ghost.view, ghost.stamp),
 	      "after %s, freed data shows in the tenant view", call_text);
-	CHECK((kept && host_may_reach(ghost)) || !kernel_sees(ghost.host, ghost.stamp),
+	CHECK((kept && host_may_reach(ghost)) || !shows(ghost.host, ghost.stamp),
 	      "after %s, freed data shows in the host view", call_text);
 }
 
@@ -130,6 +139,24 @@ void Model::check_counts() const
 	CHECK(!opts.max_bytes || ever_hot || stats.bytes <= opts.max_bytes, "after %s, the cap is passed", call_text);
 }
 
+// Probes of freed pages are stray reads, which reading the statistics must find and return.
+void Model::check_memory() const
+{
+	size_t held = 0, counted = 0, cap = 0;
+	// The background thread may add a huge page between the two counts.
+	for (int tries = 0; tries == 0 || (tries < 5 && held > counted); tries++) {
+		counted = cap = 0;
+		for (const Model *model = newest; model; model = model->older) {
+			const size_t bytes = model->pool ? stats_of(model->pool).bytes : 0;
+			counted += bytes;
+			cap += model->opts.max_bytes ? std::min(model->opts.max_bytes, SIZE_MAX / 4) : bytes;
+		}
+		held = pool_memory();
+	}
+	CHECK(held <= counted && held <= cap, "after %s, the kernel holds %zu bytes, with %zu counted and a cap of %zu",
+	      call_text, held, counted, cap);
+}
+
 void Model::check(bool everything)
 {
 	CHECK(xpfo_current() == (inside ? inside->handle : nullptr), "after %s", call_text);
@@ -146,6 +173,7 @@ void Model::check(bool everything)
 	for (const Place &ghost : ghosts)
 		check_ghost(ghost);
 	check_counts();
+	check_memory();
 	// An audit visits every page, and what it finds does not heal.
 	for (const Tenant &tenant : tenants)
 		if (tenant.alive && (everything || checks % 16 == 15))

@@ -34,6 +34,7 @@ Model::~Model()
 	}
 	for (const Tenant &tenant : tenants)
 		xpfo_tenant_unref(tenant.handle);
+	newest = older;
 }
 
 void Model::begin(const char *call)

@@ -23,10 +23,8 @@ static size_t alike(size_t first, size_t most, bool state)
 	return n;
 }
 
-static size_t first_fit(size_t n)
+static size_t first_fit(size_t first, size_t n)
 {
-	size_t first = 0;
-
 	for (size_t found; (found = alike(first, n, false)) < n;)
 		first += found + 1;
 	return first;
@@ -44,6 +42,18 @@ static void change(struct runs *runs, size_t first, size_t n, bool take)
 		taken[first + i] = take;
 }
 
+/* Frees every unit from end on, so that the room for them can go. */
+static void shrink(struct runs *runs, size_t end)
+{
+	for (size_t at = end, n; at < UNITS; at += n) {
+		n = alike(at, UNITS - at, taken[at]);
+		if (taken[at])
+			change(runs, at, n, false);
+	}
+	runs_shrink(runs, end);
+	CHECK(runs->words <= 1 || runs->words * 64 < 4 * end, "%zu words are kept for %zu units", runs->words, end);
+}
+
 static void try_seed(long seed)
 {
 	struct runs runs = {0};
@@ -55,11 +65,14 @@ static void try_seed(long seed)
 	size_t longest = (size_t)2 << below(9), reach = 1 + below(UNITS);
 
 	for (int step = 0; step < 300; step++) {
-		size_t n = 1 + below(longest), at = below(reach), fit = first_fit(n);
+		size_t n = 1 + below(longest), at = below(reach), fit = first_fit(0, n);
 
 		CHECK(runs_find(&runs, n) == fit, "seed %ld, step %d", seed, step);
+		CHECK(runs_find_from(&runs, at, n) == first_fit(at, n), "seed %ld, step %d", seed, step);
 		CHECK(runs_all_free(&runs, at, n) == (alike(at, n, false) == n), "seed %ld, step %d", seed, step);
-		if (below(3) == 0 && fit + n <= UNITS)
+		if (below(60) == 0)
+			shrink(&runs, at >> below(6));
+		else if (below(3) == 0 && fit + n <= UNITS)
 			change(&runs, fit, n, true);
 		else
 			change(&runs, at, alike(at, min(n, UNITS - at), taken[at]), !taken[at]);

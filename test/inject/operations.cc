@@ -6,6 +6,7 @@
 #include <liburing.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <thread>
 #include <xpfo/batch.h>
 #include <xpfo/hooks.h>
 #include <xpfo/io.h>
@@ -153,6 +154,67 @@ void map(Trial &t)
 	TRY(kmap(*t.a, t.own + 2 * page, 3));
 	TRY(kunmap(*t.a, t.own, 3));
 	TRY(kunmap(*t.a, t.own + 2 * page, 3));
+}
+
+// The fifth window outgrows the first table.
+void map_many(Trial &t)
+{
+	for (size_t i = 0; i < 5; i++)
+		TRY(kmap(*t.a, t.own + i * page, 2));
+	for (size_t i = 0; i < 5; i++)
+		TRY(kunmap(*t.a, t.own + i * page, 2));
+}
+
+void take_reused(Trial &t)
+{
+	t.model.pages_free(*t.a, t.own + page, 2);
+	t.model.pages_alloc(*t.a, 2);
+	char *reused = t.model.last;
+	t.model.write(reused, 2);
+	TRY(take(*t.a, reused, 2));
+}
+
+void drop_strays(Trial &t)
+{
+	t.model.switch_to(*t.b);
+	t.model.alloc(Alloc::malloc, *t.b, 200 * KiB);
+	char *hole = t.model.last + 100 * KiB;
+	t.model.pages_alloc(*t.b, 1);
+	t.model.free(hole - 100 * KiB, false);
+	t.model.trim(*t.b);
+	TRY_CALL((kernel_sees(hole, 0), xpfo_tenant_trim(t.b->handle)));
+	kernel_sees(hole, 0);
+	TRY(read_stats());
+}
+
+// Enough fresh pages in one burst earn a huge page.
+void grow_quickly(Trial &t)
+{
+	t.model.switch_to(*t.b);
+	for (int i = 0; i < 3; i++)
+		TRY(alloc(Alloc::malloc, *t.b, 80 * KiB));
+	TRY(trim(*t.b));
+}
+
+// The view of a tenant this large is shed within these visits.
+void visit_sparsely(Trial &t)
+{
+	t.model.leave();
+	t.model.pages_alloc(*t.b, 40);
+	t.model.write(t.model.last, 40);
+	for (int visit = 0; visit < 9; visit++) {
+		TRY(enter(*t.b));
+		TRY(leave());
+	}
+}
+
+void evict_cache(Trial &t)
+{
+	t.model.switch_to(*t.b);
+	t.model.alloc(Alloc::malloc, *t.b, 40);
+	t.model.free(t.model.last, false);
+	std::thread([&] { CHECK(xpfo_tenant_trim(t.b->handle) == 0, "%s", xpfo_last_error()); }).join();
+	TRY(alloc(Alloc::malloc, *t.b, 40));
 }
 
 void protect(Trial &t)
@@ -307,13 +369,19 @@ const Operation all[] = {
 	{"give on", [](Trial &t) { TRY(give(*t.b, t.taken, 1)); }},
 	{"sync", [](Trial &t) { t.model.give(*t.a, t.host + page, 1), TRY(sync()); }},
 	{"take", take},
+	{"take reused pages", take_reused},
 	{"kmap", map},
+	{"many windows", map_many},
 	{"write-protect", protect},
 	{"copy", copy},
 	{"allocate blocks", use_heap},
 	{"allocate from afar", [](Trial &t) { TRY(alloc(Alloc::tenant_malloc, *t.b, 3000)); }},
 	{"resize blocks", resize_blocks},
 	{"free blocks", free_blocks},
+	{"allocate after an eviction", evict_cache},
+	{"grow quickly", grow_quickly},
+	{"visit sparsely", visit_sparsely},
+	{"drop strays", drop_strays},
 	{"add an extent", add_extent},
 	{"make hot", make_hot, Scope::background},
 	{"age cached pages", age_cached_pages, Scope::slow},

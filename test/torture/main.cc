@@ -3,6 +3,7 @@
 #include "fuzz/audit.h"
 #include "inject/intercept.h"
 #include "sabotage.h"
+#include "support/process.h"
 #include "torture.h"
 
 #include <chrono>
@@ -20,6 +21,9 @@ const char usage[] = "usage: torture [--policy NAME] [--isolation tenants|thread
 
 // However slow the machine, a run is not over before it has done this much.
 constexpr unsigned long least_steps = 100;
+
+// How often in a run the threads stand still, so that the kernel's count can be held against the pool's.
+constexpr int weighings = 8;
 
 struct Run {
 	double seconds = 1;
@@ -62,6 +66,31 @@ bool read_option(int letter, Run &run, xpfo_pool_opts &opts)
 	default:
 		return false;
 	}
+}
+
+size_t counted_bytes(xpfo_pool *pool)
+{
+	xpfo_pool_stats stats = {};
+	stats.size = sizeof(stats);
+	CHECK(xpfo_pool_get_stats(pool, &stats) == 0, "%s", xpfo_last_error());
+	return stats.bytes;
+}
+
+// Probes of freed memory are stray reads, which reading the statistics must find and return.
+void weigh(Stage &stage, unsigned threads)
+{
+	for (stage.pausing = true; stage.paused < threads;)
+		usleep(100);
+	size_t held = 0, counted = 0;
+	// The background thread goes on, and may add a huge page between the two counts.
+	for (int tries = 0; tries == 0 || (tries < 8 && held > counted); tries++) {
+		counted = counted_bytes(stage.pool);
+		held = pool_memory();
+	}
+	CHECK(held <= counted && held <= stage.opts.max_bytes, "the kernel holds %zu bytes, and %zu are counted", held,
+	      counted);
+	for (stage.pausing = false; stage.paused > 0;)
+		usleep(100);
 }
 
 } // namespace
@@ -112,6 +141,8 @@ int main(int argc, char **argv)
 	stage.opts.broadcast_cpus = 1;
 	stage.opts.deadline_ns = 1'000'000;
 	stage.opts.hot_tenants = 3;
+	// All that the threads can use at once fits, so any refusal is a false one.
+	stage.opts.max_bytes = (12 + 2 * run.threads) * MiB;
 	CHECK(xpfo_pool_create(&stage.opts, &stage.pool) == 0, "%s", xpfo_last_error());
 	for (xpfo_tenant *&tenant : stage.tenants)
 		tenant = make_tenant(stage.pool);
@@ -120,7 +151,10 @@ int main(int argc, char **argv)
 	threads.reserve(run.threads);
 	for (unsigned i = 0; i < run.threads; i++)
 		threads.emplace_back(work, std::ref(stage), run.seed * 1000 + i);
-	std::this_thread::sleep_for(std::chrono::duration<double>(run.seconds));
+	for (int i = 0; i < weighings; i++) {
+		std::this_thread::sleep_for(std::chrono::duration<double>(run.seconds / weighings));
+		weigh(stage, run.threads);
+	}
 	while (stage.steps < least_steps)
 		usleep(1000);
 	stage.over = true;
@@ -131,9 +165,7 @@ int main(int argc, char **argv)
 		audit(tenant);
 		CHECK(xpfo_tenant_destroy(tenant) == 0, "%s", xpfo_last_error());
 	}
-	xpfo_pool_stats stats = {};
-	stats.size = sizeof(stats);
-	CHECK(xpfo_pool_get_stats(stage.pool, &stats) == 0 && stats.bytes == 0, "%zu bytes have no owner", stats.bytes);
+	CHECK(counted_bytes(stage.pool) == 0 && pool_memory() == 0, "%zu bytes have no owner", pool_memory());
 	CHECK(xpfo_pool_destroy(stage.pool) == 0, "%s", xpfo_last_error());
 	printf("%lu steps, %lu probes and %lu forks found nothing\n", stage.steps.load(), stage.probes.load(),
 	       stage.forks.load());

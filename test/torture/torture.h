@@ -23,6 +23,8 @@ struct Stage {
 	xpfo_pool_opts opts = {};
 	xpfo_pool *pool = nullptr;
 	std::atomic<bool> over = false;
+	std::atomic<bool> pausing = false; // threads then wait between two steps
+	std::atomic<unsigned> paused = 0;
 	std::atomic<unsigned long> steps = 0, probes = 0, forks = 0;
 
 	std::mutex lock; // guards the rest, and is never held across a call that waits

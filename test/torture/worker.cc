@@ -70,6 +70,7 @@ private:
 	void probe_board();
 
 	void use_heap();
+	void lose_cache();
 	void use_pages();
 	void give_secrets();
 	void pass_parcel();
@@ -152,6 +153,34 @@ void Worker::use_heap()
 	audit(tenant);
 	xpfo_leave();
 	lives(xpfo_tenant_free(tenant, blocks[0].first));
+}
+
+// A second thread trims the heap, and so takes this thread's cache whenever it idles or is between two calls.
+void Worker::lose_cache()
+{
+	if (!lives(xpfo_enter(tenant)))
+		return;
+	std::atomic<bool> trimming = true;
+	std::thread trimmer([&] {
+		for (int i = 0; i < 6; i++)
+			lives(xpfo_tenant_trim(tenant));
+		trimming = false;
+	});
+	std::array<std::pair<void *, Stamp>, 16> blocks = {};
+	while (trimming) {
+		auto &[block, stamp] = blocks[random_below(blocks.size())];
+		CHECK(!block || word_at(block) == stamp, "a block has two users, or was trimmed away");
+		xpfo_free(block);
+		block = xpfo_malloc(size_t{16} << random_below(6));
+		CHECK(block, "%s", xpfo_last_error());
+		word_at(block) = stamp = new_stamp(tenant);
+		if (random_below(32) == 0)
+			usleep(random_below(100));
+	}
+	trimmer.join();
+	for (const auto &[block, stamp] : blocks)
+		xpfo_free(block);
+	xpfo_leave();
 }
 
 void Worker::use_pages()
@@ -299,8 +328,10 @@ void Worker::step()
 {
 	tenant = pick_tenant();
 	const unsigned roll = random_below(100);
-	if (roll < 20)
+	if (roll < 16)
 		use_heap();
+	else if (roll < 20)
+		lose_cache();
 	else if (roll < 35)
 		use_pages();
 	else if (roll < 50)
@@ -347,6 +378,12 @@ xpfo_tenant *make_tenant(xpfo_pool *pool)
 void work(Stage &stage, unsigned seed)
 {
 	random_state = seed;
-	for (Worker worker(stage); !stage.over; stage.steps.fetch_add(1, std::memory_order_relaxed))
+	for (Worker worker(stage); !stage.over; stage.steps.fetch_add(1, std::memory_order_relaxed)) {
 		worker.step();
+		if (!stage.pausing)
+			continue;
+		for (stage.paused++; stage.pausing;)
+			usleep(100);
+		stage.paused--;
+	}
 }
