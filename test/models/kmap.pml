@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The counting of windows in lib/enter/kmap.c.
+ * The counting of windows in lib/enter/kmap.c, and their table in lib/pages/windows.c.
  *
- * Threads map and unmap ranges of their choice, again and again. The ranges overlap, and windows are reused, so one can
- * change its range between a thread's look at it and that thread's compare-and-swap. A range is a bit mask of pages.
+ * Threads map and unmap ranges of their choice, again and again. A range is a bit mask of pages, and the ranges overlap.
+ * A window keeps its range for life. It is found with no lock, in a grace section, and freed once those have ended.
  *
- * It shows that every page is open for as long as a thread has it mapped, and that all are closed in the end.
+ * It shows that every page is open for as long as a thread has it mapped, that no thread touches a window that has been
+ * freed, and that all pages are closed in the end.
  *
- *   BROKEN_NO_RECHECK        a thread that shared a window does not look at its range again
+ *   BROKEN_NO_GRACE          a window is freed without waiting for the threads that may have found it
  *   BROKEN_SHARE_FROM_ZERO   a count may rise from zero without the lock
  *   BROKEN_EARLY_COUNT       a window is counted before its pages are open
  *   BROKEN_CLOSE_OVERLAPPED  closing a window ignores the others
@@ -16,9 +17,13 @@
 #define THREADS 3
 #define WINDOWS THREADS
 #define NONE WINDOWS
+#define ME (1 << _pid)
 
-byte count[WINDOWS], range[WINDOWS];
+byte count[WINDOWS];
+byte range[WINDOWS]; /* 0 while the memory is free */
+bool listed[WINDOWS];
 byte open; /* in the host view */
+byte readers, awaited; /* the threads in a grace section, and those of them that a writer waits for */
 bool lock;
 hidden byte other, covered;
 
@@ -33,31 +38,44 @@ inline tenant_lock()
 	atomic { !lock; lock = true }
 }
 
-inline share_window()
+/* While the table grows, a search with no lock may miss a window. */
+inline share_window(may_miss)
 {
-	do
-	:: window == NONE -> break
-	:: window != NONE && range[window] == pages ->
-		atomic {
-			if
-			:: SHARABLE(window) -> count[window]++; break
-			:: else -> window++
-			fi
-		}
-	:: else -> window++
-	od
+	readers = readers | ME;
+	atomic {
+		window = 0;
+		do
+		:: window == NONE || (listed[window] && range[window] == pages) -> break
+		:: may_miss -> window = NONE; break
+		:: window != NONE && !(listed[window] && range[window] == pages) -> window++
+		od
+	}
+	atomic {
+		assert(window == NONE || range[window] == pages);
+		if
+		:: window != NONE && SHARABLE(window) -> count[window]++
+		:: else -> window = NONE
+		fi
+	}
+	atomic { readers = readers & ~ME; awaited = awaited & ~ME }
 }
 
-/* Which windows are counted cannot change under the lock, so the walk is one step. */
+/* Which windows are listed cannot change under the lock, so the walk is one step. */
 inline close_window()
 {
 	d_step {
+		listed[window] = false;
 		covered = 0;
 #ifndef BROKEN_CLOSE_OVERLAPPED
-		for (other : 0 .. WINDOWS - 1) { covered = covered | (count[other] > 0 -> range[other] : 0) }
+		for (other : 0 .. WINDOWS - 1) { covered = covered | (listed[other] -> range[other] : 0) }
 #endif
 		open = open & ~(range[window] & ~covered)
 	}
+#ifndef BROKEN_NO_GRACE
+	awaited = readers;
+	awaited == 0;
+#endif
+	range[window] = 0
 }
 
 inline put_window()
@@ -77,17 +95,17 @@ inline put_window()
 
 inline open_window()
 {
-	window = 0;
-	share_window();
+	share_window(false);
 	if
 	:: window == NONE ->
 		d_step {
 			window = 0;
 			do
-			:: count[window] > 0 -> window++
+			:: range[window] -> window++
 			:: else -> break
 			od;
-			range[window] = pages
+			range[window] = pages;
+			listed[window] = true
 		}
 #ifdef BROKEN_EARLY_COUNT
 		count[window] = 1;
@@ -102,13 +120,7 @@ inline open_window()
 
 inline get_window()
 {
-	share_window();
-#ifndef BROKEN_NO_RECHECK
-	if
-	:: window != NONE && range[window] != pages -> put_window(); window = NONE
-	:: else
-	fi;
-#endif
+	share_window(true);
 	if
 	:: window == NONE -> tenant_lock(); open_window(); lock = false
 	:: else
