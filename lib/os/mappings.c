@@ -84,5 +84,8 @@ bool os_mappings_take_spare(void)
 
 size_t os_mappings_per_tenant(void)
 {
+	/* Cuts in a closed view take no mappings yet, so nothing else may have asked the kernel. */
+	if (!load_relaxed(&counted_at))
+		recount();
 	return load_relaxed(&room) / 8;
 }
