@@ -36,10 +36,11 @@ protected:
 	// Has tenants scatter pages until each is refused, with few mappings left. scatter() returns 0 or the error.
 	void scatter_until_refused(const std::function<int(xpfo_tenant *tenant, char **kept)> &scatter)
 	{
+		std::vector<xpfo_tenant *> tenants(12);
+		std::ranges::generate(tenants, [&] { return make_tenant(); });
 		ASSERT_TRUE(make_mappings(limit() - all_mappings() - room));
 		std::vector<char *> kept;
-		for (int i = 0; i < 12; i++) {
-			xpfo_tenant *tenant = make_tenant();
+		for (xpfo_tenant *tenant : tenants) {
 			char *last = nullptr;
 			int result = 0;
 			for (size_t step = 0; result == 0 && step < room / 2; step++)

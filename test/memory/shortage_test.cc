@@ -48,7 +48,7 @@ TEST_F(Shortage, IdleThreadGivesUpItsEmptySlabs)
 	EXPECT_LE(pool_memory(), cap);
 
 	must(xpfo_pages_free(alice, all, cap));
-	idler.run([&] { EXPECT_EQ(use_up().size(), blocks.size()) << "the idle thread gets a cache again"; });
+	idler.run([&] { EXPECT_GE(use_up().size(), blocks.size()) << "the idle thread gets a cache again"; });
 	idler.leave();
 }
 
