@@ -100,15 +100,16 @@ TEST_F(Mappings, AreNotUsedUpByProtectedPages)
 
 TEST_F(Mappings, ComeBackWhenAProtectedPageIsFreed)
 {
-	const size_t before = pool_mappings(), tenants = 100;
-	for (size_t i = 0; i < tenants; i++) {
-		xpfo_tenant *tenant = make_tenant();
+	std::vector<xpfo_tenant *> tenants(100);
+	std::ranges::generate(tenants, [&] { return make_tenant(); });
+	const size_t before = pool_mappings();
+	for (xpfo_tenant *tenant : tenants) {
 		char *sealed = alloc_pages(tenant, page);
 		must(xpfo_write_protect(tenant, sealed, page));
 		must(xpfo_write_unprotect(tenant, sealed, page));
 		must(xpfo_pages_free(tenant, sealed, page));
 	}
-	EXPECT_TRUE(eventually([&] { return pool_mappings() < before + tenants / 2; })) << pool_mappings();
+	EXPECT_TRUE(eventually([&] { return pool_mappings() < before + tenants.size() / 2; })) << pool_mappings();
 }
 
 using ManyWindows = Scene;
