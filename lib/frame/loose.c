@@ -354,19 +354,27 @@ void loose_retry_stuck(struct frames *frames)
 	pthread_mutex_unlock(&frames->lock);
 }
 
+static void punch_unowned(struct loose *loose)
+{
+	bool has_tenant = is_tenant(loose->extent->tenant);
+
+	for (size_t at = 0, n; at < loose->pages; at += n) {
+		const struct xpfo_tenant *owner = load_relaxed(&loose->owner[at]);
+
+		n = count_owned(loose, at, loose->pages, owner);
+		if (!is_out(owner) && !(has_tenant && owner == OWNER_HOME))
+			run_punch((struct frame_run){loose->extent, at, n});
+	}
+}
+
 void loose_punch_free(struct frames *frames)
 {
-	struct loose *loose;
+	struct segment *segment;
 
 	pthread_mutex_lock(&frames->lock);
-	list_for_each (loose, &frames->host_extents, struct loose, link) {
-		for (size_t at = 0, n; at < loose->pages; at += n) {
-			const struct xpfo_tenant *owner = load_relaxed(&loose->owner[at]);
-
-			n = count_owned(loose, at, loose->pages, owner);
-			if (!is_out(owner))
-				run_punch((struct frame_run){loose->extent, at, n});
-		}
-	}
+	list_for_each (segment, &frames->segments, struct segment, link)
+		for (size_t slot = 0; slot < segment->slots; slot++)
+			if (load_relaxed(&segment->extents[slot].loose))
+				punch_unowned(segment->extents[slot].loose);
 	pthread_mutex_unlock(&frames->lock);
 }

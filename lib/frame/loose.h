@@ -42,5 +42,5 @@ bool loose_find_returned(struct extent *extent, struct frame_run *out);
 /* Frees the OWNER_STUCK frames whose huge page is no longer in use. */
 void loose_retry_stuck(struct frames *frames);
 
-/* Returns what stray accesses have brought into the free frames of host extents. */
+/* Returns what stray accesses have brought into the frames that neither the host nor a live tenant has. */
 void loose_punch_free(struct frames *frames);

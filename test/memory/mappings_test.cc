@@ -140,3 +140,28 @@ TEST_F(ManyWindows, KeepOpenJustWhatTheyCover)
 			ASSERT_EQ(kernel_can_read(host + at * page), --depth[at] > 0) << "page " << at;
 	}
 }
+
+TEST_F(Mappings, FreeingPartsOfTakenPagesStopsAtTheShare)
+{
+	IN_OWN_PROCESS();
+	ASSERT_TRUE(make_mappings(limit() - all_mappings() - room));
+	char *host = take(alice, alloc_pages(alice, 2 * room * page), 2 * room * page);
+	for (size_t i = 0; i < room && xpfo_host_free(pool, host + 2 * i * page, page) == 0;)
+		i++;
+	alloc_pages(alice, page);
+	const Inside inside(alice);
+	EXPECT_TRUE(make_mappings(room / 16));
+}
+
+TEST_F(Mappings, FreeingEndsAShortage)
+{
+	IN_OWN_PROCESS();
+	ASSERT_TRUE(make_mappings(limit() - all_mappings() - room));
+	char *pages = alloc_pages(alice, room * page);
+	for (const size_t odd : {0, 1})
+		for (size_t i = odd; i < room; i += 2)
+			must(xpfo_pages_free(alice, pages + i * page, page));
+	must(xpfo_tenant_trim(alice));
+	EXPECT_EQ(stats_of(alice).cached_bytes, 0U);
+	alloc_pages(bob, page);
+}
