@@ -117,8 +117,8 @@ void shed_visit_ends(struct xpfo_tenant *tenant)
 	} else if (age >= probe_at) {
 		visits->check_at = 2;
 	} else {
-		/* Before Linux 6.2, each write to a registered page faults after each switch. */
-		if (age > SETTLED_AGE)
+		/* Writes to registered pages may fault after each switch, which shows as faults that do not let up. */
+		if (age > SETTLED_AGE || (visits->wide && faults > first / 2))
 			shed_fault_one_by_one(tenant, false);
 		visits->check_at = min(2 * (uint64_t)age, probe_at);
 		return;
