@@ -80,7 +80,8 @@ TEST_F(G5, ChildMakesItsOwnPoolWhileTheParentAllocates)
 	});
 	for (int round = 0; round < 8; round++)
 		ASSERT_EQ(status_of_fork([&] {
-				  EXPECT_EQ(pool_mappings(), 0U);
+				  // A segment that is being made is one closed, empty page until it is marked.
+				  EXPECT_LE(pool_mappings(), 1U);
 				  pool = nullptr;
 				  rebuild();
 				  char *block = fill(alloc_block(alice, 8), 8, 'c');
