@@ -146,6 +146,7 @@ TEST_F(HugePages, BudgetIsKeptAndMovesToTheHotterTenant)
 TEST_F(HugePages, FollowTheLoadWithNoHint)
 {
 	SKIP_UNLESS(opts.policy == XPFO_POLICY_BATCHED, "this takes two seconds, and no policy has a say in it");
+	SKIP_UNLESS(opts.isolation != XPFO_ISOLATE_THREADS, "with keys a switch costs the same in small pages");
 	opts.hot_bytes = huge_page;
 	rebuild();
 	for (xpfo_tenant *busy : {alice, bob}) {
