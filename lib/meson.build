@@ -44,6 +44,7 @@ xpfo_sources = files(
   'pages/audit.c',
   'pages/budget.c',
   'pages/copy.c',
+  'pages/gifts.c',
   'pages/handoff.c',
   'pages/hold.c',
   'pages/huge.c',

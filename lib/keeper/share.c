@@ -44,6 +44,9 @@ void share_mappings(struct xpfo_pool *pool, struct ranked *all, size_t n)
 {
 	unsigned epoch = heat_epoch();
 
+	/* With no memory for the list, all is NULL. */
+	if (!n)
+		return;
 	for (struct ranked *entry = all; entry < all + n; entry++) {
 		unsigned heat = entry->heat = heat_rank(entry->tenant, epoch);
 

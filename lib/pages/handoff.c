@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The host's pages, and moving frames between the host and tenants. Each step that can fail undoes those before it. */
-#include "pages/handoff.h"
+#include "pages/gifts.h"
 
 #include "frame/loose.h"
 #include "os/mappings.h"
@@ -15,11 +15,6 @@
 
 /* A result besides 0, -errno and those in hold.h: the frames cannot be renewed where they are. */
 #define MUST_MOVE (OVER_SYSTEM_LIMIT + 1)
-
-static struct range range_of(struct piece piece)
-{
-	return (struct range){run_view(piece.run), run_len(piece.run)};
-}
 
 static int host_alloc(struct xpfo_pool *pool, size_t n, struct frame_run *run)
 {
@@ -219,17 +214,6 @@ int xpfo_give(struct xpfo_tenant *tenant, void *host, size_t len, void **out)
 	return err == OVER_TENANT_CAP ? fail_cap(&tenant->events, false) : err;
 }
 
-/* Comes before pages leave the tenant's view. A gift is cut in two only if some of it stays on both sides. */
-static int allow_gap(struct xpfo_tenant *tenant, struct piece piece)
-{
-	if (!piece.area && !piece_is_enclosed(tenant, piece, PAGE_RAW))
-		return 0;
-
-	int err = os_mappings_take();
-
-	return err ? err : view_allow_cut(tenant);
-}
-
 /*
  * I/O on a page that the tenant freed must not follow the frame to another owner. Only a punch cuts it off, so a take
  * copies a reused page. The host view of the piece is open.
@@ -304,30 +288,4 @@ int xpfo_take(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
 	if (!err)
 		*out = host;
 	return err;
-}
-
-/* The tenant view of the gift is closed. */
-static void drop_gift(struct xpfo_tenant *tenant, struct piece piece, enum loose_source source)
-{
-	piece_disown(tenant, piece);
-	flush_settle(&tenant->pool->flush, run_host(piece.run), run_len(piece.run));
-	loose_free(piece.run, source, false);
-}
-
-int gift_free(struct xpfo_tenant *tenant, struct piece piece)
-{
-	int err = ranges_reserve(&tenant->memory.gifts);
-
-	if (err || (err = allow_gap(tenant, piece)) || (err = view_remove(tenant, piece)))
-		return err;
-	ranges_remove(&tenant->memory.gifts, range_of(piece));
-	drop_gift(tenant, piece, FROM_TENANT);
-	return 0;
-}
-
-void gifts_free_all(struct xpfo_tenant *tenant)
-{
-	for (size_t i = 0; i < tenant->memory.gifts.count; i++)
-		drop_gift(tenant, piece_of_gift(tenant->memory.gifts.at[i]), FROM_DESTROYED_TENANT);
-	ranges_destroy(&tenant->memory.gifts);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Raw pages: those that a tenant has outside its heap. */
-#include "pages/handoff.h"
+#include "pages/gifts.h"
 #include "pages/hold.h"
 #include "pages/pages.h"
 #include "pages/protect.h"

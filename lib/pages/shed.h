@@ -17,7 +17,10 @@ static inline void shed_visit_begins(struct xpfo_tenant *tenant)
 {
 	struct tenant_visits *visits = &tenant->visits;
 
-	if (tenant_small_pages(tenant) >= MANY_PAGES && unlikely(++visits->age == 1 || visits->age >= visits->check_at))
+	if (tenant_small_pages(tenant) < MANY_PAGES)
+		return;
+	visits->age++;
+	if (unlikely(visits->age == 1 || visits->age >= visits->check_at))
 		shed_start_count(tenant);
 }
 

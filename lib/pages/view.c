@@ -206,9 +206,10 @@ void view_set_apart(struct xpfo_tenant *tenant, bool apart)
 
 	for (struct area *area = tenant->memory.areas; area; area = area->next) {
 		size_t reach = (size_t)area->reach << page_shift, all = run_len(extent_run(area->extent));
+		bool room = !apart || os_mappings_take_spare();
 
-		/* The guard before it, and what lies past its reach. */
-		complete &= (!apart || (os_mappings_take_spare() && os_mappings_take_spare())) &&
+		/* There are two fences: the guard before it, and what lies past its reach. */
+		complete &= room && (!apart || os_mappings_take_spare()) &&
 		            os_set_fence(area->base - OS_HUGE_SIZE, OS_HUGE_SIZE, apart) &&
 		            os_set_fence(area->base + (apart ? reach : 0), all - (apart ? reach : 0), apart);
 	}

@@ -10,7 +10,7 @@
 #include "frame/graves.h"
 #include "heap/cache.h"
 #include "os/numa.h"
-#include "pages/handoff.h"
+#include "pages/gifts.h"
 #include "pages/huge.h"
 #include "pages/reach.h"
 #include "pages/windows.h"

@@ -4,6 +4,14 @@
 
 #include "pages/area.h"
 
+static inline struct range range_of(struct piece piece)
+{
+	return (struct range){run_view(piece.run), run_len(piece.run)};
+}
+
+/* Comes before pages leave the tenant's view. A gift is cut in two only if some of it stays on both sides. */
+MUST_USE int allow_gap(struct xpfo_tenant *tenant, struct piece piece);
+
 MUST_USE int gift_free(struct xpfo_tenant *tenant, struct piece piece);
 
 /* The tenant is closed for good. */
