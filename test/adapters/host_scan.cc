@@ -19,11 +19,15 @@ class Scanner
 public:
 	explicit Scanner(const std::vector<Masked> &wanted) : secrets(wanted)
 	{
-		if (file < 0)
-			throw std::runtime_error("memfd_create");
+		if (file < 0 || window == MAP_FAILED)
+			throw std::runtime_error("no room for a scan");
 	}
 	Scanner(const Scanner &) = delete;
-	~Scanner() { close(file); }
+	~Scanner()
+	{
+		munmap(window, 2 * page);
+		close(file);
+	}
 
 	bool finds_in(uintptr_t start, uintptr_t end)
 	{
@@ -40,7 +44,10 @@ private:
 	// The window starts with the end of the page before, for a secret that lies across both.
 	bool finds_in_page(uintptr_t addr)
 	{
-		uint64_t *words = window.data();
+		if (addr - reinterpret_cast<uintptr_t>(window) < 2 * page)
+			return false;
+
+		auto *words = static_cast<uint64_t *>(window);
 		memcpy(words, words + page / 8, overlap);
 		if (syscall(SYS_pwrite64, file, addr, page, 0) < 0 || pread(file, words + overlap / 8, page, 0) < 0)
 			return false;
@@ -57,7 +64,8 @@ private:
 	const size_t page = sysconf(_SC_PAGESIZE);
 	const std::vector<Masked> &secrets;
 	const int file = memfd_create("scan", MFD_CLOEXEC);
-	std::vector<uint64_t> window = std::vector<uint64_t>((overlap + page) / 8);
+	// Flipping a page that holds a masked secret unmasks it, so the window is never scanned and never reused.
+	void *const window = mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 };
 
 } // namespace

@@ -287,6 +287,21 @@ TEST_F(Signer, WithoutATenantTheScanFindsTheKey)
 	EXPECT_NE(find_in_host_memory(file.secrets()), "");
 }
 
+TEST_F(Signer, TheScanDoesNotFindWhatItUnmasksItself)
+{
+	const std::vector<Masked> secrets = KeyFile("P-256").secrets();
+	// Whichever gap the scan's own memory comes from, the pages around it hold a masked secret.
+	std::vector<Masked> heap(64);
+	for (Masked &block : heap)
+		while (block.size() < 2 * page)
+			block += secrets[0];
+	for (size_t i = 1; i < heap.size(); i += 2)
+		Masked().swap(heap[i]);
+
+	for (int scan = 0; scan < 2; scan++)
+		EXPECT_EQ(find_in_host_memory(secrets), "");
+}
+
 TEST_F(Signer, TheProgramSignsWithGoodKeysAndNamesBadOnes)
 {
 	const KeyFile good("ED25519");
