@@ -37,7 +37,10 @@ xpfo_sources = files(
   'enter/enter.c',
   'enter/fault.c',
   'enter/gate.c',
+  'enter/guard.c',
   'enter/kmap.c',
+  'enter/outside.c',
+  'enter/stall.c',
   'enter/thread.c',
 
   'pages/area.c',

@@ -57,6 +57,27 @@ XPFO_API int xpfo_fault_handler_install(void);
 XPFO_API XPFO_MUST_USE int xpfo_call(struct xpfo_tenant *tenant, void (*fn)(void *arg), void *arg,
                                      struct xpfo_fault *fault);
 
+/* == Waiting == */
+
+/*
+ * Leaves the current tenant, runs fn, and comes back in, so that other tenants run while fn blocks. It works in a
+ * guarded call, in a batch item and after xpfo_enter(). Outside a tenant it just calls fn(arg).
+ *
+ * fn cannot reach the tenant's memory. It gets a copy of the len bytes at arg, in host memory, which is then copied
+ * back and wiped; if len is 0 it gets arg itself. The caller sees the errno that fn left. fn must return, not throw or
+ * jump out. If the thread is cancelled in fn, it comes back in before the handlers further up run.
+ *
+ * Meanwhile the tenant cannot be destroyed, and xpfo_tenant_retire() waits. The thread gets back in even if the tenant
+ * has been retired. Other threads may enter the tenant, so never step out with a lock that they take inside it. A kmap
+ * that the thread holds stays open, and keeps other tenants waiting. In a guarded call, a violation in fn ends that
+ * call.
+ *
+ * Returns 0; -ENOMEM without calling fn if there is no memory for the copy; or -ESTALE in a child that fn made. If the
+ * process stays at vm.max_map_count for a second after fn, it returns -ENOMEM with the thread in no tenant and nothing
+ * copied back.
+ */
+XPFO_API int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len);
+
 #ifdef __cplusplus
 }
 #endif

@@ -113,6 +113,20 @@ XPFO_API const char *xpfo_feature_name(enum xpfo_feature feature);
 /* == Pools == */
 
 /*
+ * A thread that has stayed in a tenant, or held a kmap of it, for stall_ns since another thread first had to wait for
+ * it. That is how a deadlock shows, or a blocking call that needs xpfo_outside().
+ *
+ * A waiting thread finds this out, by the settings of the pool that it wants to enter, and calls on_stall once for each
+ * stall. The callback is in no tenant and can enter none, and the line does not move until it returns. It may read
+ * statistics, log or abort.
+ */
+struct xpfo_stall {
+	struct xpfo_tenant *tenant; /* valid until the callback returns */
+	unsigned long long ns;      /* how long so far */
+	int thread;                 /* as gettid() names it */
+};
+
+/*
  * Settings of a pool.
  *
  * Padding is the free pages within huge pages. Whatever hot_bytes says, it gets at most an eighth of what the process's
@@ -133,6 +147,9 @@ struct xpfo_pool_opts {
 	unsigned broadcast_cpus;     /* active CPUs from which XPFO_POLICY_BROADCAST combines; default 4 */
 	unsigned max_keys;          /* protection keys that the process's first pool takes; default all that are left */
 	unsigned disabled_features; /* 1 << feature, for each enum xpfo_feature not to use */
+	unsigned long long stall_ns; /* how long one thread may keep others waiting before it is named; default 1 s */
+	void (*on_stall)(const struct xpfo_stall *stall, void *arg); /* default none: only the statistics name it */
+	void *stall_arg;
 };
 
 /* A pool's memory now, and its events since it was created, those of destroyed tenants included. */
@@ -153,6 +170,7 @@ struct xpfo_pool_stats {
 	unsigned long long max_wait_ns; /* and the longest */
 	unsigned long long cap_hits;    /* requests that the pool's cap or a tenant's refused */
 	unsigned long long revocations; /* system calls that took frames out of the host view */
+	unsigned long long stalls;      /* see struct xpfo_stall */
 };
 
 /*
@@ -246,6 +264,10 @@ struct xpfo_tenant_stats {
 	bool own_mappings;              /* it is hot enough to have mappings of its own */
 	bool has_key;                   /* it holds a protection key */
 	bool retired;
+	unsigned long long stalls;   /* by threads inside it: see struct xpfo_stall */
+	unsigned long long stall_ns; /* how long the latest has been seen to last */
+	int stall_thread;            /* and its thread, as gettid() names it */
+	unsigned outside;            /* threads that have stepped out of it with xpfo_outside() */
 };
 
 /*
@@ -262,7 +284,7 @@ XPFO_API XPFO_MUST_USE int xpfo_tenant_create(struct xpfo_pool *pool, const stru
  * Destroys a tenant and frees all that it owns. Pages taken from it stay the host's. NULL is harmless. Its addresses
  * keep faulting until 65,536 more tenants have been created, as far as address space allows.
  *
- * Returns 0, or -EBUSY if it is entered, awaited or mapped.
+ * Returns 0, or -EBUSY if it is entered, awaited or mapped, or a thread has stepped out of it with xpfo_outside().
  */
 XPFO_API int xpfo_tenant_destroy(struct xpfo_tenant *tenant);
 

@@ -41,7 +41,7 @@ static NOINLINE int open_with_others_closed(struct xpfo_tenant *tenant)
 	return view_enter(tenant);
 }
 
-static int enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
+static int enter(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected)
 {
 	int err = tenant_check(tenant);
 
@@ -52,7 +52,7 @@ static int enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 	if (unlikely(self.tenant))
 		return fail(EALREADY, "the thread is already inside a tenant");
 	flush_context_switch();
-	if ((err = thread_admit(tenant, timeout_ns)))
+	if ((err = thread_admit(tenant, timeout_ns, expected)))
 		return err;
 	if (unlikely(err = view_enter(tenant)) &&
 	    (isolation != XPFO_ISOLATE_THREADS || (err = open_with_others_closed(tenant)))) {
@@ -87,12 +87,17 @@ static void leave(void)
 
 int xpfo_enter(struct xpfo_tenant *tenant)
 {
-	return enter(tenant, XPFO_FOREVER);
+	return enter(tenant, XPFO_FOREVER, false);
 }
 
 int xpfo_enter_timed(struct xpfo_tenant *tenant, unsigned long long timeout_ns)
 {
-	return enter(tenant, timeout_ns);
+	return enter(tenant, timeout_ns, false);
+}
+
+int enter_again(struct xpfo_tenant *tenant)
+{
+	return enter(tenant, XPFO_FOREVER, true);
 }
 
 void xpfo_leave(void)
@@ -107,7 +112,7 @@ int xpfo_switch(struct xpfo_tenant *tenant)
 
 	leave();
 
-	int err = tenant ? enter(tenant, XPFO_FOREVER) : 0;
+	int err = tenant ? enter(tenant, XPFO_FOREVER, false) : 0;
 
 	if (same)
 		xpfo_tenant_unref(same);

@@ -2,6 +2,11 @@
 /* Entering and leaving. */
 #pragma once
 
+#include "tenant/tenant.h"
+
+/* For a thread that the tenant's gate expects back. It fails only for want of mappings. */
+MUST_USE int enter_again(struct xpfo_tenant *tenant);
+
 /* A thread that is exiting stays inside for its destructors, but not if one of them wants to enter or destroy a tenant.
  */
 void thread_leave_if_exiting(void);

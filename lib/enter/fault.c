@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "enter/gate.h"
+#include "enter/guard.h"
 #include "frame/directory.h"
 #include "frame/grace.h"
 #include "os/process.h"
@@ -56,7 +57,7 @@ static void contain_or_report(enum xpfo_fault_kind kind, const void *addr, struc
 		return;
 	}
 	describe(&guard->fault, kind, addr, owner, line);
-	siglongjmp(guard->back, 1);
+	guard_abandon();
 }
 
 void heap_misuse(const char *call, const void *ptr, struct xpfo_tenant *tenant, const char *cause)

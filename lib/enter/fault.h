@@ -2,16 +2,9 @@
 /* Violations and misuse. */
 #pragma once
 
-#include <setjmp.h>
 #include <xpfo/fault.h>
 
 #include "tenant/tenant.h"
-
-/* A guarded call that is under way. */
-struct guard {
-	sigjmp_buf back;
-	struct xpfo_fault fault; /* the caller's own may be out of a signal handler's reach */
-};
 
 /* Installs the handler, in a process that has claimed the library. */
 MUST_USE int faults_catch(void);

@@ -8,19 +8,23 @@
  */
 #include "enter/gate.h"
 
+#include "enter/stall.h"
 #include "os/siblings.h"
 #include "os/thread.h"
 #include "pages/view.h"
 #include "tenant/heat.h"
 
-/* tenant->entry.pass: two counts of threads, and flags that change only under the gate's lock. */
+/* tenant->entry.pass: three counts of threads, and flags that change only under the gate's lock. */
 #define INSIDE ((uint64_t)1)
-#define ARRIVING ((uint64_t)1 << 28)
-#define SEATED ((uint64_t)1 << 56)
-#define RETIRED ((uint64_t)1 << 57)
-#define SHUT ((uint64_t)1 << 58)
+#define ARRIVING ((uint64_t)1 << 20)
+#define EXPECTED ((uint64_t)1 << 40)
+#define SEATED ((uint64_t)1 << 60)
+#define RETIRED ((uint64_t)1 << 61)
+#define SHUT ((uint64_t)1 << 62)
 #define ALL_INSIDE (ARRIVING - INSIDE)
-#define ALL_ARRIVING (SEATED - ARRIVING)
+#define ALL_ARRIVING (EXPECTED - ARRIVING)
+#define ALL_EXPECTED (SEATED - EXPECTED)
+#define ANYBODY (SEATED - INSIDE)
 
 #define STILL_WAITING 1
 
@@ -29,8 +33,9 @@ struct waiter {
 	struct xpfo_tenant *tenant;
 	pthread_cond_t wake;
 	int result;
-	bool polls;   /* it was woken for a seat once, and from then on looks by itself */
-	uint64_t due; /* the end of its slice, once it is first */
+	bool expected; /* so it is let in even if the tenant is retired */
+	bool polls;    /* it was woken for a seat once, and from then on looks by itself */
+	uint64_t due;  /* the end of its slice, once it is first */
 };
 
 static struct gate {
@@ -209,14 +214,14 @@ static void dismiss(struct waiter *waiter, int result)
 		pthread_cond_signal(&first_in_line()->wake);
 }
 
-/* Ends the wait of every thread that wants this tenant. A result of 0 admits them, so the tenant is seated. */
+/* Ends the wait of the threads that want this tenant. A result of 0 admits them, so the tenant is seated. */
 static void dismiss_all(struct xpfo_tenant *tenant, int result)
 {
 	for (struct list *at = gate.line.next, *next; at != &gate.line; at = next) {
 		struct waiter *waiter = container_of(at, struct waiter, link);
 
 		next = at->next;
-		if (waiter->tenant == tenant && (result || admit(tenant)))
+		if (waiter->tenant == tenant && (result ? !waiter->expected : admit(tenant)))
 			dismiss(waiter, result);
 	}
 }
@@ -244,9 +249,10 @@ static uint64_t try_as_first(struct waiter *me, uint64_t now)
 	return me->polls ? min(me->due, now + min(slice / 4, NS_PER_MS)) : me->due;
 }
 
-static int wait_in_line(struct xpfo_tenant *tenant, uint64_t timeout_ns)
+static int wait_in_line(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected)
 {
-	struct waiter me = {.tenant = tenant, .wake = PTHREAD_COND_INITIALIZER, .result = STILL_WAITING};
+	struct waiter me = {
+		.tenant = tenant, .wake = PTHREAD_COND_INITIALIZER, .result = STILL_WAITING, .expected = expected};
 	uint64_t deadline = os_deadline(timeout_ns), start = os_now();
 
 	list_append(&gate.line, &me.link);
@@ -256,6 +262,11 @@ static int wait_in_line(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 
 		if (me.result != STILL_WAITING)
 			break;
+		if (&me == first_in_line()) {
+			if (stalls_report(tenant->pool, now, &gate.lock))
+				continue;
+			again = min(again, stalls_next_look(tenant->pool));
+		}
 		if (now >= deadline)
 			dismiss(&me, -ETIMEDOUT);
 		else
@@ -280,15 +291,17 @@ static int refusal(int err)
 }
 
 /* The caller counts as arriving, which keeps the tenant from being shut. */
-static int enter_slowly(struct xpfo_tenant *tenant, uint64_t timeout_ns)
+static int enter_slowly(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected)
 {
 	int err = 0;
 
 	gate_lock();
-	if (tenant->entry.pass & (SHUT | RETIRED))
+	if (tenant->entry.pass & (SHUT | RETIRED) && !expected)
 		err = tenant->entry.pass & SHUT ? -ESTALE : -ECANCELED;
 	else if (gate.overdue || !admit(tenant))
-		err = timeout_ns ? wait_in_line(tenant, timeout_ns) : -ETIMEDOUT;
+		err = timeout_ns ? wait_in_line(tenant, timeout_ns, expected) : -ETIMEDOUT;
+	if (err == -ETIMEDOUT && !timeout_ns)
+		stalls_report(tenant->pool, os_now(), &gate.lock);
 	if (err)
 		atomic_fetch_sub(&tenant->entry.pass, ARRIVING);
 	gate_unlock();
@@ -301,19 +314,19 @@ static void *sync_object(struct xpfo_tenant *tenant)
 	return isolation == XPFO_ISOLATE_TENANTS ? (void *)&gate.line : tenant;
 }
 
-int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns)
+int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected)
 {
 	uint64_t pass = load_relaxed(&tenant->entry.pass);
 	bool straight_in;
 
 	do {
 		/* Not even counted, so that a stream of arrivals cannot keep a retired tenant busy. */
-		if (unlikely(pass & RETIRED))
+		if (unlikely(pass & RETIRED) && !expected)
 			return refusal(tenant->dead ? -ESTALE : -ECANCELED);
 		straight_in = (pass & (SEATED | SHUT)) == SEATED && !load_relaxed(&gate.overdue);
 	} while (!atomic_compare_exchange_weak(&tenant->entry.pass, &pass, pass + (straight_in ? INSIDE : ARRIVING)));
 
-	int err = straight_in ? 0 : enter_slowly(tenant, timeout_ns);
+	int err = straight_in ? 0 : enter_slowly(tenant, timeout_ns, expected);
 
 	if (!err)
 		tools_acquire(sync_object(tenant));
@@ -334,6 +347,11 @@ void gate_leave(struct xpfo_tenant *tenant)
 		pthread_cond_signal(&first_in_line()->wake);
 	}
 	gate_unlock();
+}
+
+void gate_expect(struct xpfo_tenant *tenant, bool expect)
+{
+	atomic_fetch_add(&tenant->entry.pass, expect ? EXPECTED : -EXPECTED);
 }
 
 bool xpfo_contended(void)
@@ -361,7 +379,7 @@ bool gate_is_retired(const struct xpfo_tenant *tenant)
 
 bool gate_is_empty(const struct xpfo_tenant *tenant)
 {
-	return !(tenant->entry.pass & (ALL_INSIDE | ALL_ARRIVING));
+	return !(tenant->entry.pass & ANYBODY);
 }
 
 void gate_read_stats(const struct xpfo_tenant *tenant, struct xpfo_tenant_stats *stats)
@@ -370,6 +388,9 @@ void gate_read_stats(const struct xpfo_tenant *tenant, struct xpfo_tenant_stats 
 
 	stats->threads = pass & ALL_INSIDE;
 	stats->waiters = (pass & ALL_ARRIVING) / ARRIVING;
+	stats->outside = (pass & ALL_EXPECTED) / EXPECTED;
+	stats->stall_ns = load_relaxed(&tenant->entry.stall_ns);
+	stats->stall_thread = load_relaxed(&tenant->entry.stall_thread);
 	stats->has_key = pass & SEATED && tenant->pool->opts.isolation == XPFO_ISOLATE_THREADS;
 	stats->retired = pass & RETIRED;
 }
@@ -381,8 +402,9 @@ int gate_shut(struct xpfo_tenant *tenant)
 	do {
 		if (pass & SHUT)
 			return fail_destroyed();
-		if (pass & (ALL_INSIDE | ALL_ARRIVING))
-			return fail(EBUSY, "the tenant is entered, awaited or mapped");
+		if (pass & ANYBODY)
+			return fail(EBUSY,
+			            "the tenant is entered, awaited or mapped, or a thread is in xpfo_outside()");
 	} while (!atomic_compare_exchange_weak(&tenant->entry.pass, &pass, pass | SHUT));
 	tools_acquire(sync_object(tenant));
 	return 0;

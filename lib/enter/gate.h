@@ -19,8 +19,11 @@ void gate_forget(void);
 /* For a new tenant. */
 uint64_t gate_first_pass(void);
 
-/* Counts the calling thread in, once the tenant has a seat. */
-MUST_USE int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns);
+/* Counts the calling thread in, once the tenant has a seat. One that is expected gets into a retired tenant too. */
+MUST_USE int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected);
+
+/* Called from inside. While a thread is expected back, the tenant does not count as empty. */
+void gate_expect(struct xpfo_tenant *tenant, bool expect);
 
 /* The tenant may be destroyed at any moment after this. */
 void gate_leave(struct xpfo_tenant *tenant);

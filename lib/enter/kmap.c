@@ -120,7 +120,7 @@ int xpfo_kmap(struct xpfo_tenant *tenant, void *addr, size_t len, void **out)
 	struct window *window;
 	int err = out ? tenant_check(tenant) : fail_null();
 
-	if (err || (err = check_pages(addr, len)) || (err = thread_admit(tenant, XPFO_FOREVER)))
+	if (err || (err = check_pages(addr, len)) || (err = thread_admit(tenant, XPFO_FOREVER, false)))
 		return err;
 	if ((err = make_room_for_map()) || (err = get_window(tenant, (struct range){addr, len}, &window))) {
 		thread_depart();

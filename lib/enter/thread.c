@@ -3,6 +3,7 @@
 #include "enter/thread.h"
 
 #include "enter/gate.h"
+#include "enter/stall.h"
 #include "util/memory.h"
 
 static pthread_key_t exit_key;
@@ -22,18 +23,30 @@ int threads_watch_exits(void (*at_exit)(void *unused))
 void threads_forget(void)
 {
 	users = 0;
+	visitors_forget();
+}
+
+static NOINLINE int register_anew(void)
+{
+	struct visitor *visitor = own_calloc(1, sizeof(*visitor));
+
+	if (!visitor || pthread_setspecific(exit_key, &self)) {
+		own_free(visitor);
+		return fail_no_memory();
+	}
+	visitor->thread = os_thread_id();
+	gate_lock();
+	visitors_add(visitor);
+	gate_unlock();
+	self.visitor = visitor;
+	add_relaxed(&users, 1);
+	return 0;
 }
 
 int thread_register(void)
 {
 	thread_refresh();
-	if (likely(self.registered))
-		return 0;
-	if (pthread_setspecific(exit_key, &self))
-		return fail_no_memory();
-	self.registered = true;
-	add_relaxed(&users, 1);
-	return 0;
+	return likely(self.visitor) ? 0 : register_anew();
 }
 
 bool threads_have_user(void)
@@ -49,7 +62,13 @@ bool thread_call_again_at_exit(void)
 void thread_unregister(void)
 {
 	own_free((void *)self.maps);
-	sub_relaxed(&users, self.registered);
+	if (self.visitor) {
+		gate_lock();
+		list_remove(&self.visitor->link);
+		gate_unlock();
+		own_free(self.visitor);
+		sub_relaxed(&users, 1);
+	}
 	self = (struct thread){.generation = self.generation};
 }
 
@@ -61,7 +80,7 @@ void thread_reset_rights(void)
 		os_keys_deny_all();
 }
 
-int thread_admit(struct xpfo_tenant *tenant, uint64_t timeout_ns)
+int thread_admit(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected)
 {
 	int err = thread_register();
 
@@ -72,9 +91,12 @@ int thread_admit(struct xpfo_tenant *tenant, uint64_t timeout_ns)
 			return 0;
 		return fail(EDEADLK, "the thread is inside another tenant, or holds a kmap of one");
 	}
-	if ((err = gate_enter(tenant, timeout_ns)))
+	if (unlikely(self.reporting))
+		return fail(EDEADLK, "on_stall can neither enter nor map a tenant");
+	if ((err = gate_enter(tenant, timeout_ns, expected)))
 		return err;
 	self.admitted = tenant;
+	visit_begins(self.visitor, tenant);
 	if (tenant->entry.key != OS_NO_KEY)
 		os_key_allow(tenant->entry.key);
 	return 0;
@@ -90,5 +112,6 @@ void thread_depart(void)
 	if (tenant->entry.key != OS_NO_KEY)
 		os_key_deny(tenant->entry.key);
 	self.admitted = NULL;
+	visit_ends(self.visitor);
 	gate_leave(tenant);
 }

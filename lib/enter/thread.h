@@ -20,7 +20,7 @@ void thread_unregister(void);
 bool threads_have_user(void);
 
 /* Passes the tenant's gate and gets the rights to its key, unless the thread already has. */
-MUST_USE int thread_admit(struct xpfo_tenant *tenant, uint64_t timeout_ns);
+MUST_USE int thread_admit(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected);
 
 /* Undoes that, unless the thread is still inside or holds a kmap. */
 void thread_depart(void);

@@ -97,6 +97,11 @@ void os_relax(unsigned *turns)
 	}
 }
 
+int os_thread_id(void)
+{
+	return gettid();
+}
+
 unsigned os_cpu(void)
 {
 	int cpu = sched_getcpu();

@@ -34,6 +34,9 @@ void os_relax(unsigned *turns);
 
 unsigned os_cpu(void);
 
+/* The number by which top and gdb know the calling thread. */
+int os_thread_id(void);
+
 /* The page faults that the calling thread has taken, wrapping round; 0 if that cannot be told. */
 unsigned os_faults(void);
 

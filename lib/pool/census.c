@@ -15,13 +15,14 @@ static void add_events(struct events *sum, const struct events *more)
 	add_relaxed(&sum->waits, load_relaxed(&more->waits));
 	add_relaxed(&sum->wait_ns, load_relaxed(&more->wait_ns));
 	add_relaxed(&sum->cap_hits, load_relaxed(&more->cap_hits));
+	add_relaxed(&sum->stalls, load_relaxed(&more->stalls));
 	store_relaxed(&sum->max_wait_ns, max(load_relaxed(&sum->max_wait_ns), load_relaxed(&more->max_wait_ns)));
 }
 
 /* Both kinds of statistics have these fields. */
 #define EVENT_FIELDS(events)                                                                                           \
 	.enters = (events).enters, .opens = (events).opens, .waits = (events).waits, .wait_ns = (events).wait_ns,      \
-	.max_wait_ns = (events).max_wait_ns, .cap_hits = (events).cap_hits
+	.max_wait_ns = (events).max_wait_ns, .cap_hits = (events).cap_hits, .stalls = (events).stalls
 
 void pool_add(struct xpfo_pool *pool, struct xpfo_tenant *tenant)
 {

@@ -28,6 +28,7 @@ static int read_opts(struct xpfo_pool_opts *opts, const struct xpfo_pool_opts *g
 	opts->deadline_ns = opts->deadline_ns ? opts->deadline_ns : 10 * NS_PER_MS;
 	opts->ceiling_bytes = opts->ceiling_bytes ? opts->ceiling_bytes : MIB;
 	opts->slice_ns = opts->slice_ns ? opts->slice_ns : 500 * NS_PER_US;
+	opts->stall_ns = opts->stall_ns ? opts->stall_ns : NS_PER_SEC;
 	opts->hot_tenants = opts->hot_tenants ? opts->hot_tenants : 8192;
 	opts->broadcast_cpus = opts->broadcast_cpus ? opts->broadcast_cpus : 4;
 	opts->max_keys = opts->max_keys ? opts->max_keys : OS_KEYS_MAX;

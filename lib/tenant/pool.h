@@ -11,7 +11,7 @@
 #define FEATURE_COUNT (XPFO_FEATURE_NUMA + 1)
 
 struct events {
-	atomic_ullong enters, opens, waits, wait_ns, max_wait_ns, cap_hits;
+	atomic_ullong enters, opens, waits, wait_ns, max_wait_ns, cap_hits, stalls;
 };
 
 struct xpfo_pool {

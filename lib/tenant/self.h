@@ -14,10 +14,11 @@ struct thread {
 	struct xpfo_tenant *admitted; /* whose gate counts this thread, for being inside or holding a kmap */
 	struct window **maps;         /* an entry per kmap, oldest first */
 	unsigned map_count, map_room;
-	struct guard *guard;  /* of the innermost guarded call */
-	unsigned host_scope;  /* how deep in scopes in which allocator hooks use host memory */
-	unsigned exit_rounds; /* of thread-specific destructors that it has stayed inside for */
-	bool registered;      /* its exit is watched, and it counts as a user */
+	struct guard *guard;     /* of the innermost guarded call */
+	unsigned host_scope;     /* how deep in scopes in which allocator hooks use host memory */
+	unsigned exit_rounds;    /* of thread-specific destructors that it has stayed inside for */
+	struct visitor *visitor; /* once its exit is watched, and it counts as a user */
+	bool reporting;          /* it is in the program's on_stall */
 };
 
 extern THREAD_LOCAL struct thread self;

@@ -27,6 +27,8 @@ struct tenant_entry {
 	int key;                           /* of its seat; changes only while nothing of it is open */
 	atomic_bool guarded;               /* it has been in a guarded call */
 	_Atomic(const void *) freed_twice; /* a block, if that came to light too late to stop either free */
+	_Atomic uint64_t stall_ns;         /* the length of its latest stall, and the thread */
+	atomic_int stall_thread;
 };
 
 /* pages/ writes the next four parts, under the tenant's lock. Counts are of pages. */

@@ -29,10 +29,13 @@
 	_Static_assert(offsetof(struct type, next) == PADDED_END_OF(type, last),                                       \
 	               "a new field of struct " #type " must start just past the old tail padding")
 
-LAST_FIELD(xpfo_pool_opts, disabled_features);
-LAST_FIELD(xpfo_pool_stats, revocations);
+NEXT_FIELD(xpfo_pool_opts, disabled_features, stall_ns);
+LAST_FIELD(xpfo_pool_opts, stall_arg);
+NEXT_FIELD(xpfo_pool_stats, revocations, stalls);
+LAST_FIELD(xpfo_pool_stats, stalls);
 LAST_FIELD(xpfo_tenant_opts, node);
-LAST_FIELD(xpfo_tenant_stats, retired);
+NEXT_FIELD(xpfo_tenant_stats, retired, stalls);
+LAST_FIELD(xpfo_tenant_stats, outside);
 LAST_FIELD(xpfo_batch_opts, max_items);
 
 _Static_assert(sizeof(struct xpfo_fault) == PADDED_END_OF(xpfo_fault, message),
