@@ -40,6 +40,8 @@ xpfo_sources = files(
   'enter/guard.c',
   'enter/kmap.c',
   'enter/outside.c',
+  'enter/private.c',
+  'enter/signals.c',
   'enter/stall.c',
   'enter/thread.c',
 
@@ -59,6 +61,7 @@ xpfo_sources = files(
   'pages/reclaim.c',
   'pages/register.c',
   'pages/shed.c',
+  'pages/stack.c',
   'pages/view.c',
   'pages/windows.c',
 
@@ -76,6 +79,7 @@ xpfo_sources = files(
   'frame/loose.c',
   'frame/segment.c',
 
+  'os/altstack.c',
   'os/bell.c',
   'os/cgroup.c',
   'os/child.c',
@@ -91,9 +95,13 @@ xpfo_sources = files(
   'os/siblings.c',
   'os/signal.c',
   'os/spare.c',
+  'os/switch.S',
+  'os/switch.c',
   'os/thread.c',
+  'os/timer.c',
   'os/tools.c',
   'os/uffd.c',
+  'os/unwind.c',
 
   'util/cover.c',
   'util/error.c',
@@ -140,7 +148,8 @@ if cc.get_id() == 'gcc'
   finish_lto += '-flinker-output=nolto-rel'
 endif
 merged = custom_target(input: xpfo_objects, output: 'merged.o',
-  command: [cc.cmd_array(), '-r', '-nostdlib', finish_lto, '-o', '@OUTPUT@', '-Wl,--whole-archive', '@INPUT@'],
+  command: [cc.cmd_array(), '-r', '-nostdlib', finish_lto, '-T', files('text.ld'), '-o', '@OUTPUT@',
+    '-Wl,--whole-archive', '@INPUT@'],
 )
 sealed = custom_target(input: merged, output: 'xpfo.o',
   command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'],

@@ -3,7 +3,7 @@
 #ifndef XPFO_BATCH_H
 #define XPFO_BATCH_H
 
-#include <xpfo/xpfo.h>
+#include <xpfo/fault.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -19,6 +19,7 @@ struct xpfo_batch_opts {
 	unsigned long long delay_ns; /* how long the descriptor stays quiet so that items can gather; default none */
 	unsigned long long turn_ns;  /* after this long, a tenant's turn starts no further item; default 0.5 ms */
 	size_t max_items;            /* the most that may be pending; default 1,048,576 */
+	unsigned flags;              /* 0 or XPFO_CALL_SHARED_STACK */
 };
 
 /*
@@ -40,7 +41,8 @@ XPFO_API int xpfo_batch_destroy(struct xpfo_batch *batch);
  * Queues an item, from any thread, inside any tenant or none. If this succeeds, fn is called exactly once, after the
  * tenant's earlier items have returned. It must return too, not throw, jump out or end its thread.
  *
- * If error is 0, fn is inside the tenant, and may use xpfo_call() at no further switch. Otherwise the item could not
+ * If error is 0, fn is inside the tenant and on its stack, as in a guarded call but with no guard. It may use
+ * xpfo_call() at no further switch, and xpfo_outside() to wait. Otherwise the item could not
  * run and the tenant was not entered: error is -ECANCELED if the tenant is retired, -ESTALE if it is destroyed,
  * -ESHUTDOWN if the batch is being destroyed, or another error of xpfo_enter(). A queued item does not hold up the
  * destroy of its tenant.

@@ -16,7 +16,10 @@ enum xpfo_fault_kind {
 	XPFO_FAULT_NONE,
 	XPFO_FAULT_READ,
 	XPFO_FAULT_WRITE,
-	XPFO_FAULT_MISUSE, /* of the heap, such as a double free */
+	XPFO_FAULT_MISUSE,  /* of the heap, such as a double free; or xpfo_leave() on the tenant's stack */
+	XPFO_FAULT_STACK,   /* it ran out of stack */
+	XPFO_FAULT_CRASH,   /* under XPFO_CALL_CONTAIN_ALL */
+	XPFO_FAULT_TIMEOUT, /* it used up cpu_ns */
 };
 
 /* Why a guarded call was cut short. */
@@ -37,31 +40,88 @@ struct xpfo_fault {
  */
 XPFO_API int xpfo_fault_handler_install(void);
 
+/* == Guarded calls == */
+
 /*
- * Runs fn(arg) inside a tenant. If it touches closed or write-protected memory of any pool, or misuses the heap, it is
- * abandoned on the spot: nothing is printed, *fault (which may be NULL) says what happened, and the tenant is retired,
- * ready to be destroyed. The first call installs the handler of xpfo_fault_handler_install(). SIGSEGV and SIGBUS
- * are unblocked for the length of the call, and an abandoned call restores the signal mask and floating-point modes.
+ * Runs fn(arg) inside a tenant, on a stack in the tenant's memory. If it touches closed or write-protected memory of
+ * any pool, misuses the heap or runs out of stack, it is abandoned: nothing is printed, *fault (which may be NULL) says
+ * what happened, and the tenant is retired, ready to be destroyed. The first call installs the handler of
+ * xpfo_fault_handler_install(). Its signals are unblocked for the length of the call, and an abandoned call restores
+ * the signal mask and floating-point modes.
+ *
+ * From outside, the call enters and leaves. From inside that same tenant it does neither, so a batch of calls shares
+ * one switch. fn cannot leave the tenant whose stack it is on: it waits with xpfo_outside(). It must return, not throw
+ * or jump out.
+ *
+ * An abandoned call's windows are closed, and what it registered with xpfo_cleanup_push() runs. Nothing else is
+ * unwound: other locks that it held stay locked, its host memory and descriptors leak, and no C++ destructor runs.
  *
  * Two threads that free one block at the same instant may both succeed. The tenant is then retired a little later, and
  * the calls that are still under way fail as they end.
  *
- * From outside, the call enters and leaves. From inside that same tenant it does neither, so a batch of calls shares
- * one switch. Windows that fn left mapped are closed after a fault, but nothing else is unwound: locks that it held
- * stay locked, its host memory and descriptors leak, and no C++ destructor or cleanup handler runs. fn must return,
- * not throw or jump out.
- *
- * Returns 0 if fn returned; -EFAULT if it was abandoned; -ECANCELED if the tenant is retired; or an error of
- * xpfo_enter().
+ * Returns 0 if fn returned; -EFAULT if it was abandoned; -ECANCELED if the tenant is retired; -ENOMEM if there is no
+ * room for a stack; -EPERM in a handler on an alternate signal stack; or an error of xpfo_enter().
  */
 XPFO_API XPFO_MUST_USE int xpfo_call(struct xpfo_tenant *tenant, void (*fn)(void *arg), void *arg,
                                      struct xpfo_fault *fault);
 
+/* Options of a guarded call. */
+enum xpfo_call_flags {
+	XPFO_CALL_CONTAIN_ALL = 1 << 0,  /* ordinary crashes end the call too, and not the process */
+	XPFO_CALL_SHARED_STACK = 1 << 1, /* run on the caller's stack, where the next tenant can read what is left */
+};
+
+/* Settings of a guarded call. */
+struct xpfo_call_opts {
+	size_t size;                /* sizeof(struct xpfo_call_opts) */
+	unsigned flags;             /* of enum xpfo_call_flags */
+	unsigned long long cpu_ns;  /* limit on the thread's CPU time; default none */
+	unsigned long long wait_ns; /* limit on the wait to enter; default none */
+};
+
+/*
+ * xpfo_call() with options, which may be NULL.
+ *
+ * XPFO_CALL_CONTAIN_ALL takes over SIGFPE, SIGILL, SIGTRAP and SIGABRT too. Any of them that fn causes, and any SIGSEGV
+ * or SIGBUS, abandons the call. A crash within malloc or free still ends the process, as the host's heap is corrupt.
+ *
+ * cpu_ns takes over SIGXCPU. The kernel checks the limit at each of its ticks, every 1 to 10 ms. If the thread is then
+ * in libc or libxpfo, the call is abandoned as that function returns. Time in xpfo_outside() counts, but is never cut
+ * short. A call within another is bound by the outer one's limit and XPFO_CALL_CONTAIN_ALL as well.
+ *
+ * Returns as xpfo_call() does; -ETIMEDOUT after wait_ns; -EINVAL for a bad option; or -EAGAIN if there is no timer for
+ * cpu_ns.
+ */
+XPFO_API XPFO_MUST_USE int xpfo_call_with(struct xpfo_tenant *tenant, const struct xpfo_call_opts *opts,
+                                          void (*fn)(void *arg), void *arg, struct xpfo_fault *fault);
+
+/*
+ * Registers fn(arg) to run if the innermost guarded call is abandoned, so that it can release a lock or close a
+ * descriptor. Clean-ups run newest first, inside the tenant, with the abandoned frames still intact, and with no time
+ * limit. They have 200 KiB of stack and cannot use xpfo_outside(). One that faults is skipped. Those that are still
+ * registered when the call returns are dropped.
+ *
+ * Returns 0; -EPERM outside a guarded call; or -ENOMEM.
+ */
+XPFO_API XPFO_MUST_USE int xpfo_cleanup_push(void (*fn)(void *arg), void *arg);
+
+/* Drops the innermost guarded call's newest clean-up, if it has one, and runs it if asked to. */
+XPFO_API void xpfo_cleanup_pop(bool run);
+
+/*
+ * Makes the time limit wait until xpfo_hold_end(), as between taking a lock and registering its clean-up. Holds nest,
+ * and do nothing outside a guarded call. A fault or a crash still ends the call.
+ */
+XPFO_API void xpfo_hold_begin(void);
+
+/* Ends a hold. If it was the last and the time is up, the call is abandoned here. */
+XPFO_API void xpfo_hold_end(void);
+
 /* == Waiting == */
 
 /*
- * Leaves the current tenant, runs fn, and comes back in, so that other tenants run while fn blocks. It works in a
- * guarded call, in a batch item and after xpfo_enter(). Outside a tenant it just calls fn(arg).
+ * Leaves the current tenant, runs fn on the thread's own stack, and comes back in, so that other tenants run while fn
+ * blocks. It works in a guarded call, in a batch item and after xpfo_enter(). Outside a tenant it just calls fn(arg).
  *
  * fn cannot reach the tenant's memory. It gets a copy of the len bytes at arg, in host memory, which is then copied
  * back and wiped; if len is 0 it gets arg itself. The caller sees the errno that fn left. fn must return, not throw or
@@ -72,9 +132,9 @@ XPFO_API XPFO_MUST_USE int xpfo_call(struct xpfo_tenant *tenant, void (*fn)(void
  * that the thread holds stays open, and keeps other tenants waiting. In a guarded call, a violation in fn ends that
  * call.
  *
- * Returns 0; -ENOMEM without calling fn if there is no memory for the copy; or -ESTALE in a child that fn made. If the
- * process stays at vm.max_map_count for a second after fn, it returns -ENOMEM with the thread in no tenant and nothing
- * copied back.
+ * Returns 0. Without calling fn, it returns -ENOMEM if there is no memory for the copy, or -EDEADLK in a clean-up or on
+ * an alternate signal stack. A child that fn makes must exit or exec within fn. If the process stays at
+ * vm.max_map_count for 10 seconds, so that the tenant cannot open again, it aborts.
  */
 XPFO_API int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len);
 

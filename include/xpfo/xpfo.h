@@ -240,6 +240,7 @@ struct xpfo_tenant_opts {
 	void *user;       /* for xpfo_tenant_user() */
 	unsigned flags;   /* of enum xpfo_tenant_flags */
 	unsigned node;
+	size_t stack_bytes; /* of each stack that its calls run on, from 16 KiB to 1 GiB; default 8 MiB */
 };
 
 /* A tenant's memory now, and its events since it was created. */
@@ -371,12 +372,19 @@ XPFO_API XPFO_MUST_USE int xpfo_enter(struct xpfo_tenant *tenant);
 /* Like xpfo_enter(), but fails with -ETIMEDOUT after waiting timeout_ns for other tenants. Zero means try. */
 XPFO_API XPFO_MUST_USE int xpfo_enter_timed(struct xpfo_tenant *tenant, unsigned long long timeout_ns);
 
-/* Leaves, then enters tenant unless it is NULL. Fails as xpfo_enter() does, and the thread is then in no tenant. */
+/*
+ * Leaves, then enters tenant unless it is NULL. Fails as xpfo_enter() does, and the thread is then in no tenant.
+ *
+ * On a tenant's stack, in a guarded call or a batch item, tenant must be the current one. The thread is then inside
+ * again whatever the result, and -ECANCELED asks it to finish.
+ */
 XPFO_API XPFO_MUST_USE int xpfo_switch(struct xpfo_tenant *tenant);
 
 /*
  * Leaves the current tenant, which closes if this was its last thread. It cannot fail, and is harmless outside a
  * tenant. Under XPFO_ISOLATE_THREADS it also drops the rights that a thread created inside a tenant inherited.
+ *
+ * On a tenant's stack it is misuse, which ends the guarded call or else the process. Use xpfo_outside() there.
  */
 XPFO_API void xpfo_leave(void);
 

@@ -2,36 +2,200 @@
 /* Guarded calls. */
 #include "enter/fault.h"
 #include "enter/gate.h"
-#include "enter/guard.h"
+#include "enter/private.h"
+#include "enter/signals.h"
+#include "os/timer.h"
 #include "pages/hold.h"
+#include "util/sized.h"
+
+struct call {
+	struct xpfo_tenant *tenant;
+	void (*fn)(void *arg);
+	void *arg;
+	uint64_t cpu_ns;
+	uint64_t outer_left; /* of an enclosing call's limit, when this one began */
+	unsigned generation;
+	bool switches, armed; /* its stack; the alternate stack, if it does not */
+	struct guard *outer;
+	struct lease lease;
+	struct guard guard;
+};
+
+/* Whether a time limit further out applies to code that runs now. */
+static bool is_timed(const struct guard *guard)
+{
+	return guard && guard->signals & OS_TIMER && !guard->holds;
+}
+
+static int start_timer(struct call *call)
+{
+	uint64_t unused;
+	int err = os_timer_set(call->cpu_ns, &call->outer_left);
+
+	if (err || !call->outer_left || call->outer_left >= call->cpu_ns || !is_timed(call->outer))
+		return err;
+	call->cpu_ns = call->outer_left;
+	return os_timer_set(call->cpu_ns, &unused);
+}
+
+/* If the kernel refuses, the timer runs on, and its signals are ignored where no call has a limit. */
+static void stop_timer(struct call *call)
+{
+	uint64_t left;
+
+	if (os_timer_set(0, &left) || !call->outer_left)
+		return;
+
+	uint64_t used = call->cpu_ns - (call->guard.overdue ? 0 : min(left, call->cpu_ns));
+
+	for (unsigned tries = 0; tries < OS_TRIES; tries++)
+		if (!os_timer_set(max(call->outer_left - min(used, call->outer_left), 1), &left))
+			break;
+}
+
+/* This also runs if the thread is cancelled or exits in the call. */
+static void end(void *arg)
+{
+	struct call *call = arg;
+
+	if (call->generation == os_generation()) {
+		self.guard = call->outer;
+		if (call->cpu_ns)
+			stop_timer(call);
+	}
+	if (call->switches)
+		private_end(&call->lease);
+	else if (call->armed)
+		os_altstack_disarm(&call->lease.their_altstack);
+}
+
+static int begin(struct call *call)
+{
+	int err = 0;
+
+	if (call->switches)
+		err = private_begin(&call->lease);
+	else if (call->armed)
+		err = os_altstack_arm(&call->lease.their_altstack);
+	if (!err && call->cpu_ns && (err = start_timer(call))) {
+		call->cpu_ns = call->outer_left ? call->cpu_ns : 0;
+		end(call);
+	}
+	return err;
+}
+
+static void switch_and_run(void *arg)
+{
+	struct call *call = arg;
+
+	private_run(&call->lease, call->fn, call->arg);
+}
+
+static void end_unwound(void *arg)
+{
+	struct call *call = arg;
+
+	os_clear_registers();
+	if (call->switches && self.lease)
+		os_stay_has_jumped(&call->lease.stay);
+	end(call);
+	xpfo_tenant_unref(call->tenant);
+}
+
+/* Sets guard.fault.kind unless fn returns. */
+static NOINLINE void run(struct call *call)
+{
+	pthread_cleanup_push(end_unwound, call);
+	if (call->switches)
+		guard_run(&call->guard, switch_and_run, call);
+	else
+		guard_run(&call->guard, call->fn, call->arg);
+	pthread_cleanup_pop(0);
+	end(call);
+}
+
+/* The thread is inside the tenant. */
+static int call_inside(struct call *call, const struct xpfo_call_opts *opts)
+{
+	struct xpfo_tenant *tenant = call->tenant;
+	int err = gate_is_retired(tenant) ? fail(ECANCELED, "the tenant is retired") : 0;
+
+	store_relaxed(&tenant->entry.guarded, true);
+	call->generation = os_generation();
+	call->outer = self.guard;
+	call->outer_left = 0;
+	call->cpu_ns = opts->cpu_ns;
+	call->switches = !self.lease && !(opts->flags & XPFO_CALL_SHARED_STACK);
+	call->armed = !self.lease && call->guard.signals != OS_FAULTS;
+	if (err || (err = begin(call)))
+		return err;
+	run(call);
+	if (likely(!call->guard.fault.kind) && !fault_freed_twice(tenant, &call->guard.fault))
+		return 0;
+	/* An over-read may have crossed many holes before it was stopped. */
+	if (!tenant_check(tenant) && !gate_retire(tenant))
+		hold_drop_strays(tenant);
+	return fail(EFAULT, "the guarded call was abandoned: its struct xpfo_fault says why");
+}
+
+/* A call within another is part of that request, and is contained as that is. */
+static unsigned signals_for(const struct xpfo_call_opts *opts)
+{
+	struct guard *outer = guard_current();
+	bool nested = outer && thread_tenant();
+
+	return OS_FAULTS | (opts->flags & XPFO_CALL_CONTAIN_ALL ? OS_CRASHES : 0) |
+	       (nested ? outer->signals & OS_CRASHES : 0) | (opts->cpu_ns || is_timed(outer) ? OS_TIMER : 0);
+}
+
+static int call_with(struct xpfo_tenant *tenant, const struct xpfo_call_opts *opts, void (*fn)(void *arg), void *arg,
+                     struct xpfo_fault *fault)
+{
+	bool inside = tenant && tenant == xpfo_current();
+	int err = fn ? tenant_check(tenant) : fail_null();
+	struct call call;
+
+	call.tenant = tenant;
+	call.fn = fn;
+	call.arg = arg;
+	call.guard.signals = signals_for(opts);
+	if (err || (err = signals_catch(call.guard.signals)) ||
+	    (!inside && (err = xpfo_enter_timed(tenant, opts->wait_ns ? opts->wait_ns : XPFO_FOREVER))))
+		return err;
+	/* On a shared stack fn may leave the tenant, which may then be destroyed. */
+	xpfo_tenant_ref(tenant);
+	err = call_inside(&call, opts);
+	if (!inside)
+		xpfo_leave();
+	xpfo_tenant_unref(tenant);
+	if (unlikely(err == -EFAULT) && fault)
+		*fault = call.guard.fault;
+	return err;
+}
+
+static void clear(struct xpfo_fault *fault)
+{
+	if (!fault)
+		return;
+	fault->kind = XPFO_FAULT_NONE;
+	fault->addr = fault->owner = NULL;
+	fault->message[0] = '\0';
+}
 
 int xpfo_call(struct xpfo_tenant *tenant, void (*fn)(void *arg), void *arg, struct xpfo_fault *fault)
 {
-	bool inside = tenant && tenant == xpfo_current(), returned = true;
-	int err = fn ? tenant_check(tenant) : fail_null();
-	struct guard guard;
+	clear(fault);
+	return call_with(tenant, &(struct xpfo_call_opts){0}, fn, arg, fault);
+}
 
-	if (fault) {
-		fault->kind = XPFO_FAULT_NONE;
-		fault->addr = fault->owner = NULL;
-		fault->message[0] = '\0';
-	}
-	if (err || (err = faults_catch()) || (!inside && (err = xpfo_enter(tenant))))
-		return err;
-	/* fn may leave the tenant, which may then be destroyed. */
-	xpfo_tenant_ref(tenant);
-	store_relaxed(&tenant->entry.guarded, true);
-	if (gate_is_retired(tenant))
-		err = fail(ECANCELED, "the tenant is retired");
-	else if (!(returned = guard_run(&guard, fn, arg)) && !tenant_check(tenant) && !gate_retire(tenant))
-		hold_drop_strays(tenant); /* an over-read may have crossed many holes before it was stopped */
-	if (!inside)
-		xpfo_leave();
-	if (!err && (!returned || fault_freed_twice(tenant, &guard.fault))) {
-		if (fault)
-			*fault = guard.fault;
-		err = fail(EFAULT, "the guarded call touched closed memory or misused the heap");
-	}
-	xpfo_tenant_unref(tenant);
-	return err;
+int xpfo_call_with(struct xpfo_tenant *tenant, const struct xpfo_call_opts *given, void (*fn)(void *arg), void *arg,
+                   struct xpfo_fault *fault)
+{
+	struct xpfo_call_opts opts;
+	int err = sized_read(&opts, given, &call_opts_sizes);
+
+	clear(fault);
+	if (!err && opts.flags & ~(XPFO_CALL_CONTAIN_ALL | XPFO_CALL_SHARED_STACK))
+		err = fail(EINVAL, "opts->flags has a bit that is not a flag");
+	return err ? err : call_with(tenant, &opts, fn, arg, fault);
 }

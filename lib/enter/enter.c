@@ -2,6 +2,7 @@
 /* Entering and leaving. */
 #include "enter/enter.h"
 
+#include "enter/fault.h"
 #include "enter/gate.h"
 #include "enter/kmap.h"
 #include "enter/thread.h"
@@ -28,6 +29,7 @@ void thread_at_exit(void *unused)
 	(void)unused;
 	thread_refresh();
 	self.guard = NULL;
+	self.lease = NULL;
 	if (self.admitted && self.exit_rounds++ < EXIT_ROUNDS && thread_call_again_at_exit())
 		return;
 	self.exit_rounds = 1;
@@ -102,10 +104,12 @@ int enter_again(struct xpfo_tenant *tenant)
 
 void xpfo_leave(void)
 {
+	if (unlikely(self.lease) && thread_is_fresh())
+		call_misuse("xpfo_leave", ON_ITS_STACK);
 	leave();
 }
 
-int xpfo_switch(struct xpfo_tenant *tenant)
+int enter_instead(struct xpfo_tenant *tenant)
 {
 	/* Between leaving a tenant and entering it again, nothing else would keep its handle valid. */
 	struct xpfo_tenant *same = tenant == xpfo_current() ? xpfo_tenant_ref(tenant) : NULL;

@@ -4,6 +4,11 @@
 
 #include "tenant/tenant.h"
 
+#define ON_ITS_STACK "the thread is on the tenant's stack, and cannot leave it: use xpfo_outside() to wait"
+
+/* xpfo_switch(), for a thread that is on its own stack. */
+MUST_USE int enter_instead(struct xpfo_tenant *tenant);
+
 /* For a thread that the tenant's gate expects back. It fails only for want of mappings. */
 MUST_USE int enter_again(struct xpfo_tenant *tenant);
 

@@ -5,11 +5,9 @@
 #include <stdlib.h>
 
 #include "enter/gate.h"
-#include "enter/guard.h"
 #include "frame/directory.h"
 #include "frame/grace.h"
 #include "os/process.h"
-#include "os/signal.h"
 #include "pages/area.h"
 #include "tenant/self.h"
 
@@ -31,8 +29,10 @@ static void add_tenant(struct line *line, const struct xpfo_tenant *tenant)
 static void begin_line(struct line *line, const char *action, const void *addr, const struct xpfo_tenant *in)
 {
 	line_add(line, action);
-	line_add(line, " of ");
-	line_add_address(line, addr);
+	if (addr != NO_ADDRESS) {
+		line_add(line, " of ");
+		line_add_address(line, addr);
+	}
 	line_add(line, " in ");
 	add_tenant(line, in);
 	line_add(line, ": ");
@@ -42,7 +42,7 @@ static void describe(struct xpfo_fault *fault, enum xpfo_fault_kind kind, const 
                      const struct line *line)
 {
 	_Static_assert(sizeof(fault->message) == sizeof(line->text), "a message holds a line");
-	*fault = (struct xpfo_fault){.kind = kind, .addr = addr, .owner = owner};
+	*fault = (struct xpfo_fault){.kind = kind, .addr = addr == NO_ADDRESS ? NULL : addr, .owner = owner};
 	memcpy(fault->message, line->text, line->len);
 }
 
@@ -50,14 +50,48 @@ static void describe(struct xpfo_fault *fault, enum xpfo_fault_kind kind, const 
 static void contain_or_report(enum xpfo_fault_kind kind, const void *addr, struct xpfo_tenant *owner,
                               const struct line *line)
 {
-	struct guard *guard = thread_is_fresh() ? self.guard : NULL;
+	struct guard *guard = guard_current();
 
 	if (!guard) {
 		os_report(line);
 		return;
 	}
-	describe(&guard->fault, kind, addr, owner, line);
+	/* A clean-up may fault too, and the first cause is the one to tell. */
+	if (!guard->fault.kind)
+		describe(&guard->fault, kind, addr, owner, line);
 	guard_abandon();
+}
+
+static struct line line_of(const char *action, const void *addr, const char *cause)
+{
+	struct line line = {0};
+
+	begin_line(&line, action, addr, thread_tenant());
+	line_add(&line, cause);
+	return line;
+}
+
+void fault_note(struct guard *guard, enum xpfo_fault_kind kind, const char *action, const void *addr, const char *cause)
+{
+	struct line line = line_of(action, addr, cause);
+
+	if (!guard->fault.kind)
+		describe(&guard->fault, kind, addr, NULL, &line);
+}
+
+void fault_report(const char *action, const void *addr, const char *cause)
+{
+	struct line line = line_of(action, addr, cause);
+
+	os_report(&line);
+}
+
+void call_misuse(const char *call, const char *cause)
+{
+	struct line line = line_of(call, NO_ADDRESS, cause);
+
+	contain_or_report(XPFO_FAULT_MISUSE, NO_ADDRESS, NULL, &line);
+	abort();
 }
 
 void heap_misuse(const char *call, const void *ptr, struct xpfo_tenant *tenant, const char *cause)
@@ -135,7 +169,7 @@ static const char *why_closed(const struct location *at, const void *addr, bool 
 	                                         : " is closed, as it is not allocated or a signal handler is running";
 }
 
-static bool on_fault(const void *addr, bool write)
+bool fault_in_pool(const void *addr, bool write)
 {
 	struct line line = {0};
 	struct location at;
@@ -177,9 +211,4 @@ bool fault_freed_twice(struct xpfo_tenant *tenant, struct xpfo_fault *fault)
 
 	describe(fault, XPFO_FAULT_MISUSE, block, tenant, &line);
 	return true;
-}
-
-int faults_catch(void)
-{
-	return likely(os_catches_faults()) ? 0 : os_catch_faults(on_fault);
 }

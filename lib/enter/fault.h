@@ -4,10 +4,23 @@
 
 #include <xpfo/fault.h>
 
+#include "enter/guard.h"
 #include "tenant/tenant.h"
 
-/* Installs the handler, in a process that has claimed the library. */
-MUST_USE int faults_catch(void);
+#define NO_ADDRESS ((const void *)UINTPTR_MAX)
+
+/* In a signal handler. If addr is a pool's, it ends the innermost guarded call, or else reports and returns true. */
+bool fault_in_pool(const void *addr, bool write);
+
+/* Gives a guard its fault, with a line such as "read of 0x10 in tenant "a": cause", unless it has one. */
+void fault_note(struct guard *guard, enum xpfo_fault_kind kind, const char *action, const void *addr,
+                const char *cause);
+
+/* The same line on standard error. */
+void fault_report(const char *action, const void *addr, const char *cause);
+
+/* Like heap_misuse(), for a call that takes no pointer. */
+_Noreturn void call_misuse(const char *call, const char *cause);
 
 /*
  * Ends the innermost guarded call, or else the process, with a line such as "free of 0x10 in tenant "a": cause". If

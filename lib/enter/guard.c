@@ -1,18 +1,40 @@
 /* SPDX-License-Identifier: MIT */
-/* Running code that a fault may cut short. */
+/* Running code that may be cut short. */
+
+/* The checked longjmp takes a jump to a stack at a lower address for a bug. */
+#undef _FORTIFY_SOURCE
+
 #include "enter/guard.h"
 
 #include "enter/kmap.h"
+#include "enter/private.h"
 #include "enter/thread.h"
-#include "os/signal.h"
+#include "util/memory.h"
+
+/* In host memory, out of the reach of a tenant's overruns. */
+struct cleanup {
+	void (*fn)(void *arg);
+	void *arg;
+};
+
+struct guard *guard_current(void)
+{
+	return thread_is_fresh() ? self.guard : NULL;
+}
 
 /* Returns whether fn did. The jump lands in a frame of its own, so that no live variable can be clobbered. */
 static NOINLINE bool run_guarded(struct guard *guard, void (*fn)(void *arg), void *arg)
 {
 	if (sigsetjmp(guard->back, 0))
 		return false;
+	guard->base = __builtin_dwarf_cfa();
+	atomic_signal_fence(memory_order_seq_cst);
 	self.guard = guard;
+	atomic_signal_fence(memory_order_seq_cst);
 	fn(arg);
+	/* A time limit must not find the guard once its frame is gone. */
+	self.guard = NULL;
+	atomic_signal_fence(memory_order_seq_cst);
 	return true;
 }
 
@@ -22,13 +44,25 @@ bool guard_run(struct guard *guard, void (*fn)(void *arg), void *arg)
 	unsigned generation = self.generation, maps = self.map_count, host_scope = self.host_scope;
 	struct os_thread_state state;
 
-	os_guard_begin(&state);
+	guard->holds = 0;
+	guard->overdue = false;
+	guard->first_cleanup = self.cleanup_count;
+	guard->lease = self.lease;
+	guard->fault.kind = XPFO_FAULT_NONE;
+	os_guard_begin(&state, guard->signals);
 
 	bool returned = run_guarded(guard, fn, arg);
 
+	if (unlikely(!returned) && self.lease != guard->lease) {
+		os_stay_has_jumped(&self.lease->stay);
+		self.lease = guard->lease;
+	}
 	/* fn may have forked, and this may be the child. */
 	thread_refresh();
-	self.guard = self.generation == generation ? outer : NULL;
+	if (likely(self.generation == generation)) {
+		self.cleanup_count = guard->first_cleanup;
+		self.guard = outer;
+	}
 	if (likely(returned)) {
 		os_guard_end(&state);
 		return true;
@@ -43,5 +77,53 @@ bool guard_run(struct guard *guard, void (*fn)(void *arg), void *arg)
 
 void guard_abandon(void)
 {
-	siglongjmp(self.guard->back, 1);
+	struct guard *guard = self.guard;
+
+	/* Clean-ups run on top of the abandoned frames, which they may want to read. One that faults comes back here.
+	 */
+	guard->holds++;
+	store_release(&self.in_heap, false);
+	thread_reset_rights();
+	while (self.cleanup_count > guard->first_cleanup)
+		xpfo_cleanup_pop(true);
+	self.guard = NULL;
+	if (self.lease != guard->lease)
+		os_stay_will_jump(&self.lease->stay);
+	os_clear_registers();
+	siglongjmp(guard->back, 1);
+}
+
+int xpfo_cleanup_push(void (*fn)(void *arg), void *arg)
+{
+	int err = fn ? 0 : fail_null();
+
+	if (err || (err = guard_current() ? 0 : fail(EPERM, "the thread is not in a guarded call")))
+		return err;
+	if (self.cleanup_count == self.cleanup_room) {
+		size_t room = max(16, 2 * (size_t)self.cleanup_room);
+		struct cleanup *cleanups = own_resize(self.cleanups, room, sizeof(*cleanups));
+
+		if (!cleanups)
+			return fail_no_memory();
+		self.cleanups = cleanups;
+		self.cleanup_room = room;
+	}
+	self.cleanups[self.cleanup_count++] = (struct cleanup){fn, arg};
+	return 0;
+}
+
+void xpfo_cleanup_pop(bool run)
+{
+	struct guard *guard = guard_current();
+
+	if (!guard || self.cleanup_count <= guard->first_cleanup)
+		return;
+
+	struct cleanup cleanup = self.cleanups[--self.cleanup_count];
+
+	/* With the hold, the time limit finds a clean-up either listed or done. */
+	guard->holds++;
+	if (run)
+		cleanup.fn(cleanup.arg);
+	guard->holds--;
 }

@@ -1,13 +1,20 @@
 /* SPDX-License-Identifier: MIT */
-/* Running code that a fault may cut short. */
+/* Running code that may be cut short. */
 #pragma once
 
 #include <setjmp.h>
 #include <xpfo/fault.h>
 
-#include "util/base.h"
+#include "os/signal.h"
 
 struct guard {
+	unsigned signals; /* the groups that end it; the caller sets this */
+
+	volatile unsigned holds; /* while there are any, the time limit waits */
+	volatile bool overdue;   /* it has waited */
+	unsigned first_cleanup;
+	struct lease *lease; /* the stack that it began on */
+	const void *base;    /* the frame that it began in */
 	sigjmp_buf back;
 	struct xpfo_fault fault; /* the caller's own may be out of a signal handler's reach */
 };
@@ -15,5 +22,8 @@ struct guard {
 /* Returns whether fn did. If not, guard->fault says why, and the thread's state is as it was before. */
 bool guard_run(struct guard *guard, void (*fn)(void *arg), void *arg);
 
-/* Ends the innermost guard_run(), whose fault has been filled in. */
+/* Runs the clean-ups of the innermost guard_run() and ends it. Its fault has been filled in. */
 _Noreturn void guard_abandon(void);
+
+/* The innermost guard. Async-signal-safe. */
+struct guard *guard_current(void);

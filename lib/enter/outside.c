@@ -3,112 +3,190 @@
 #include <string.h>
 
 #include "enter/enter.h"
+#include "enter/fault.h"
 #include "enter/gate.h"
-#include "enter/guard.h"
 #include "enter/kmap.h"
-#include "tenant/self.h"
+#include "enter/private.h"
+#include "os/process.h"
+#include "pages/stack.h"
 #include "util/memory.h"
 
 /* Other tenants may have the mappings that it takes to open this one, and return them as their threads leave. */
-#define WAIT_FOR_MAPPINGS_NS NS_PER_SEC
+#define WAIT_FOR_MAPPINGS_NS (10 * NS_PER_SEC)
 
+/* In host memory. */
 struct outing {
 	void (*fn)(void *arg);
-	void *arg, *copy;
+	void *arg;
 	size_t len;
 	struct xpfo_tenant *tenant;
-	struct guard *guard; /* of the call that it is part of */
-	bool out;
-	int err;
+	struct lease *lease;
+	unsigned signals; /* of the guarded call that it is part of, or 0 */
+	int err, fn_errno;
+	struct xpfo_fault *fault; /* of that call; it may lie on the tenant's stack */
+	bool abandoned;
+	_Alignas(max_align_t) char copy[];
 };
+
+static void discard(void *arg)
+{
+	struct outing *outing = arg;
+
+	explicit_bzero(outing->copy, outing->len);
+	own_free(outing);
+}
+
+static int try_to_come_back(struct outing *outing)
+{
+	int err = enter_again(outing->tenant);
+
+	if (!err && outing->lease && (err = stack_show(outing->tenant, outing->lease->stack)))
+		xpfo_leave();
+	return err;
+}
 
 static void come_back(struct outing *outing)
 {
-	int saved = errno;
-
-	outing->out = false;
 	/* fn may have forked, and this may be the child. */
-	if ((outing->err = tenant_check(outing->tenant)))
+	if ((outing->err = tenant_check(outing->tenant))) {
+		if (outing->lease)
+			die("a child of fork cannot return from xpfo_outside(): the call's stack is tenant memory");
 		return;
+	}
 	/* It may also have entered or mapped another tenant, and been cut short there. */
 	if (self.tenant)
 		xpfo_leave();
 	if (self.admitted != outing->tenant)
 		windows_unwind(0);
-	for (uint64_t delay = 0, deadline = 0; (outing->err = enter_again(outing->tenant));) {
+	for (uint64_t delay = 0, deadline = 0; try_to_come_back(outing);) {
 		deadline = deadline ? deadline : os_deadline(WAIT_FOR_MAPPINGS_NS);
 		if (!os_poll_again(&delay, deadline))
-			break;
+			die("xpfo_outside() cannot come back: the process stays at vm.max_map_count");
 	}
 	gate_expect(outing->tenant, false);
-	errno = saved;
 }
 
-/* Any of this may fault, the copies included. */
+/* The handlers and destructors further up must find their tenant open. */
+static void on_cancel(void *arg)
+{
+	struct outing *outing = arg;
+
+	self.guard = NULL;
+	come_back(outing);
+	if (outing->lease)
+		os_stay_will_unwind(&outing->lease->stay);
+	self.lease = outing->lease;
+	discard(outing);
+}
+
+static NOINLINE void run(struct outing *outing, struct guard *guard)
+{
+	void *arg = outing->len ? outing->copy : outing->arg;
+
+	pthread_cleanup_push(on_cancel, outing);
+	/* A fault stops here first, as the call that it is to end can only be ended from inside. */
+	if (outing->signals)
+		guard_run(guard, outing->fn, arg);
+	else
+		outing->fn(arg);
+	pthread_cleanup_pop(0);
+}
+
+/* On the thread's own stack. */
 static void go(void *arg)
 {
 	struct outing *outing = arg;
-
-	if (outing->len)
-		memcpy(outing->copy, outing->arg, outing->len);
-	gate_expect(outing->tenant, true);
-	outing->out = true;
-	xpfo_leave();
-	outing->fn(outing->len ? outing->copy : outing->arg);
-	come_back(outing);
-	if (outing->len && !outing->err)
-		memcpy(outing->arg, outing->copy, outing->len);
-}
-
-/* This runs after a cancellation too, so that the handlers and destructors further up find their tenant open. */
-static void finish(void *arg)
-{
-	struct outing *outing = arg;
-
-	if (thread_is_fresh() && !tenant_check(outing->tenant))
-		self.guard = outing->guard;
-	if (outing->out)
-		come_back(outing);
-	if (outing->copy)
-		explicit_bzero(outing->copy, outing->len);
-	own_free(outing->copy);
-}
-
-/* A fault stops here first, as a jump past this frame would skip finish(). */
-static NOINLINE void go_guarded(struct outing *outing, bool *abandoned)
-{
 	struct guard guard;
 
-	if ((*abandoned = !guard_run(&guard, go, outing)))
-		outing->guard->fault = guard.fault;
+	guard.signals = outing->signals;
+	guard.fault.kind = XPFO_FAULT_NONE;
+	if (outing->lease)
+		stack_hide(outing->tenant, outing->lease->stack);
+	os_altstack_wipe();
+	gate_expect(outing->tenant, true);
+	xpfo_leave();
+	errno = outing->fn_errno;
+	run(outing, &guard);
+	outing->fn_errno = errno;
+	come_back(outing);
+	if ((outing->abandoned = guard.fault.kind && !outing->err))
+		*outing->fault = guard.fault;
 }
 
-static NOINLINE void go_and_finish(struct outing *outing, bool *abandoned)
+static void step_out(struct outing *outing, void *arg)
 {
-	pthread_cleanup_push(finish, outing);
-	if (outing->guard)
-		go_guarded(outing, abandoned);
-	else
-		go(outing);
-	pthread_cleanup_pop(1);
+	if (outing->len)
+		memcpy(outing->copy, arg, outing->len);
+	private_visit_home(go, outing);
+	if (outing->err)
+		return;
+	if (outing->abandoned)
+		guard_abandon();
+	if (outing->len)
+		memcpy(arg, outing->copy, outing->len);
 }
 
 int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len)
 {
-	struct outing outing = {.fn = fn, .arg = arg, .len = len, .tenant = thread_tenant()};
-	bool abandoned = false;
+	struct xpfo_tenant *tenant = thread_tenant();
+	struct guard *guard = guard_current();
+	int saved = errno;
 
 	if (!fn || (len && !arg))
 		return fail_null();
-	if (!outing.tenant) {
+	if (!tenant) {
 		fn(arg);
 		return 0;
 	}
-	if (len && !(outing.copy = own_malloc(len)))
+	/* On another stack the kernel would think this one free, and write the next frame over the caller's. */
+	if (os_altstack_is_current() || (guard && guard->fault.kind))
+		return fail(EDEADLK, "neither a signal handler nor a call that is being abandoned can step outside");
+
+	struct outing *outing = len < SIZE_MAX / 2 ? own_malloc(sizeof(*outing) + len) : NULL;
+
+	if (!outing)
 		return fail_no_memory();
-	outing.guard = self.guard;
-	go_and_finish(&outing, &abandoned);
-	if (unlikely(abandoned))
-		guard_abandon();
-	return outing.err;
+	*outing = (struct outing){
+		.fn = fn,
+		.arg = arg,
+		.len = len,
+		.tenant = tenant,
+		.lease = self.lease,
+		.signals = guard ? guard->signals & ~OS_TIMER : 0,
+		.fn_errno = saved,
+		.fault = guard ? &guard->fault : NULL,
+	};
+
+	/* The copies may fault. */
+	int err = guard ? xpfo_cleanup_push(discard, outing) : 0;
+
+	if (!err) {
+		step_out(outing, arg);
+		err = outing->err;
+		saved = outing->fn_errno;
+		if (guard)
+			xpfo_cleanup_pop(false);
+	}
+	discard(outing);
+	errno = saved;
+	return err;
+}
+
+static void stay_out(void *unused)
+{
+	(void)unused;
+}
+
+int xpfo_switch(struct xpfo_tenant *tenant)
+{
+	struct xpfo_tenant *current = thread_tenant();
+
+	if (!current || !self.lease)
+		return enter_instead(tenant);
+	if (tenant != current)
+		call_misuse("xpfo_switch", ON_ITS_STACK);
+
+	int err = xpfo_outside(stay_out, NULL, 0);
+
+	return err || !gate_is_retired(tenant) ? err : fail(ECANCELED, "the tenant is retired");
 }

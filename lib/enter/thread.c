@@ -4,6 +4,8 @@
 
 #include "enter/gate.h"
 #include "enter/stall.h"
+#include "os/altstack.h"
+#include "os/timer.h"
 #include "util/memory.h"
 
 static pthread_key_t exit_key;
@@ -62,6 +64,9 @@ bool thread_call_again_at_exit(void)
 void thread_unregister(void)
 {
 	own_free((void *)self.maps);
+	own_free(self.cleanups);
+	os_altstack_free();
+	os_timer_free();
 	if (self.visitor) {
 		gate_lock();
 		list_remove(&self.visitor->link);

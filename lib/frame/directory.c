@@ -177,16 +177,22 @@ void directory_unreserve(uint64_t deadline)
 	own_free(unused);
 }
 
-void directory_forget(void)
+void directory_forget(struct range kept)
 {
 	/* The parent's records cannot be freed safely. Keeping them in reach keeps leak checkers quiet. */
 	static struct table *volatile inherited;
 	struct table *table = atomic_exchange(&current, NULL);
 
 	/* Valgrind does not know that the views are gone, and its leak check would fault on each word of them. */
-	for (size_t i = 0; tools.valgrind && table && i < table->count; i++)
+	for (size_t i = 0; tools.valgrind && table && i < table->count; i++) {
+		char *start = (char *)table->entries[i].start;
+		size_t len = table->entries[i].len, before = min(offset_from(start, kept.start), len);
+
 		if (table->entries[i].segment)
-			os_unreserve((char *)table->entries[i].start, table->entries[i].len);
+			os_unreserve(start, before);
+		if (table->entries[i].segment && before < len)
+			os_unreserve(kept.start + kept.len, len - before - kept.len);
+	}
 	if (table) {
 		table->inherited = inherited;
 		inherited = table;
@@ -230,10 +236,12 @@ bool directory_find(const void *addr, struct location *out)
 	out->in_host_view = in_host_view;
 
 	struct extent *extent = segment->extents[offset / SLOT_SIZE].head;
-	size_t start = extent ? (extent - segment->extents) * SLOT_SIZE + OS_HUGE_SIZE : SIZE_MAX;
+	size_t start = extent ? load_relaxed(&extent->offset) : SIZE_MAX;
 
-	if (offset < start)
+	if (offset < start) {
+		out->owner = extent && load_relaxed(&extent->lead_used) ? extent->tenant : NULL;
 		return true;
+	}
 	out->extent = extent;
 	out->page = (offset - start) >> page_shift;
 

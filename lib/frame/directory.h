@@ -3,6 +3,7 @@
 #pragma once
 
 #include "frame/frames.h"
+#include "util/ranges.h"
 
 MUST_USE int directory_add(struct segment *segment);
 
@@ -20,7 +21,7 @@ struct reservations directory_reservations(void);
 void directory_unreserve(uint64_t deadline);
 
 /* In a child. */
-void directory_forget(void);
+void directory_forget(struct range kept);
 
 /* Tells a leak checker about the pointers in every pool, as it cannot read closed memory. */
 void directory_show_pointers(void);

@@ -132,9 +132,11 @@ int extent_create_locked(struct frames *frames, size_t needed, size_t wanted, st
 	runs_take(&segment->runs, first, slots);
 	segment->slots_live += slots;
 	extent->segment = segment;
-	extent->offset = first * SLOT_SIZE + OS_HUGE_SIZE;
+	store_relaxed(&extent->offset, first * SLOT_SIZE + OS_HUGE_SIZE);
 	extent->slots = slots;
+	extent->lead = 0;
 	extent->for_host = false;
+	store_relaxed(&extent->lead_used, false);
 	store_relaxed(&extent->held_until, 0);
 	store_relaxed(&extent->host_used, false);
 	store_relaxed(&extent->has_returns, false);
@@ -150,15 +152,20 @@ static int place(struct extent *extent, int node)
 	return os_place(&extent->segment->file, extent_slot(extent) * SLOT_SIZE, extent->slots * SLOT_SIZE, node);
 }
 
-int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t needed, size_t wanted, int node,
+int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t pages, size_t wanted, size_t lead, int node,
                   struct extent **out)
 {
+	size_t needed = slots_for(pages + (lead >> page_shift));
 	struct extent *extent;
 
 	pthread_mutex_lock(&frames->lock);
 
-	int err = extent_create_locked(frames, needed, wanted, &extent);
+	int err = extent_create_locked(frames, needed, max(needed, wanted), &extent);
 
+	if (!err) {
+		extent->lead = lead;
+		add_relaxed(&extent->offset, lead);
+	}
 	pthread_mutex_unlock(&frames->lock);
 	if (err)
 		return err;

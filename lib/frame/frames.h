@@ -61,10 +61,12 @@ struct extent {
 	_Atomic(struct xpfo_tenant *) tenant; /* NULL in a host extent; OWNER_GONE once it is given up */
 	_Atomic(struct loose *) loose;        /* NULL until a frame has been loose */
 	struct segment *segment;
-	size_t offset;               /* of its first frame, in the segment */
+	_Atomic size_t offset;       /* of its first frame, in the segment */
 	struct list grave;           /* in frames->unswept or frames->graves while it is buried */
 	_Atomic uint64_t held_until; /* by the graves' clock: when it, or its OWNER_GONE frames, may be reused */
 	uint32_t slots;
+	uint32_t lead; /* bytes between its guard and its first frame, for a stack */
+	atomic_bool lead_used;
 	bool for_host;
 	bool buried, swept;
 	atomic_bool host_used;   /* its part of the host view may have page tables */
@@ -117,7 +119,13 @@ struct frames {
 /* An extent begins with a huge page that is never used, so that ranges of different extents never touch or merge. */
 static inline size_t extent_pages(const struct extent *extent)
 {
-	return (extent->slots * SLOT_SIZE - OS_HUGE_SIZE) >> page_shift;
+	return (extent->slots * SLOT_SIZE - OS_HUGE_SIZE - extent->lead) >> page_shift;
+}
+
+/* The guard and the lead together. */
+static inline size_t extent_preamble(const struct extent *extent)
+{
+	return OS_HUGE_SIZE + extent->lead;
 }
 
 static inline struct frame_run extent_run(struct extent *extent)
@@ -148,7 +156,7 @@ static inline const struct os_file *run_file(struct frame_run run)
 
 static inline size_t run_offset(struct frame_run run)
 {
-	return run.extent->offset + (run.first << page_shift);
+	return load_relaxed(&run.extent->offset) + (run.first << page_shift);
 }
 
 static inline size_t run_len(struct frame_run run)
@@ -206,9 +214,12 @@ void frames_uncharge(struct frames *frames, size_t pages);
 /* An extent of wanted slots, or of no fewer than needed where space is short. Called with frames->lock. */
 MUST_USE int extent_create_locked(struct frames *frames, size_t needed, size_t wanted, struct extent **out);
 
-/* extent_create_locked() for a tenant, on a node or OS_ANY_NODE. Its frames are zero and closed in the tenant view. */
-MUST_USE int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t needed, size_t wanted, int node,
-                           struct extent **out);
+/*
+ * extent_create_locked() for a tenant, on a node or OS_ANY_NODE. Its frames are zero and closed in the tenant view. The
+ * lead is whole huge pages, and comes on top of the pages that are needed.
+ */
+MUST_USE int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t pages, size_t wanted, size_t lead,
+                           int node, struct extent **out);
 
 /*
  * The tenant has closed its view and is gone, and its pages all lie in the first used frames. The extent lives on while

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The heap's public calls. Each tries the thread's cache first, and leaves everything else to a slow twin. */
 #include "enter/fault.h"
+#include "enter/private.h"
 #include "heap/cache.h"
 #include "heap/checked.h"
 #include "heap/slab.h"
@@ -24,6 +25,7 @@ static NOINLINE void *alloc_slowly(size_t size, size_t alignment, bool zeroed)
 	void *block = NULL;
 	int saved = errno;
 
+	private_make_sure_of_room();
 	cache_use_begin();
 
 	int err = cache_attach();
@@ -130,6 +132,7 @@ static NOINLINE void free_slowly(void *ptr)
 	complaint why = NULL;
 	int saved = errno;
 
+	private_make_sure_of_room();
 	if (ptr)
 		free_in(cache_for("free", ptr), ptr, &why);
 	cache_use_end();
@@ -140,6 +143,7 @@ static NOINLINE void free_slowly(void *ptr)
 
 static NOINLINE void retire_slowly(struct cache *cache, struct span *slab)
 {
+	private_make_sure_of_room();
 	slab_retire(cache, slab);
 	cache_use_end();
 }
@@ -196,6 +200,7 @@ size_t xpfo_usable_size(const void *ptr)
 
 static bool resize_in_place(void *ptr, size_t size, size_t *had)
 {
+	private_make_sure_of_room();
 	cache_use_begin();
 
 	struct span *span = find("realloc", ptr, had);

@@ -8,6 +8,7 @@
 #include "pages/hold.h"
 #include "pages/reclaim.h"
 #include "pages/shed.h"
+#include "pages/stack.h"
 #include "util/memory.h"
 
 /* A cached page is returned after one or two ticks unused. */
@@ -19,6 +20,9 @@
 
 /* A keeper that is stuck with a worker's low priority ends after this long, so that a better thread may start one. */
 #define LOW_PRIORITY_NS (2 * NS_PER_SEC)
+
+/* A stack that has once been this deep would slow each switch for good. */
+#define DEEP_STACK (128 * KIB)
 
 /* Called with the pool's lock. The entries hold references. */
 static struct ranked *list_watched(struct keeper *keeper, size_t *n)
@@ -41,7 +45,7 @@ static struct ranked *list_watched(struct keeper *keeper, size_t *n)
 /* Called with the tenant's lock. */
 static bool needs_keeper(const struct xpfo_tenant *tenant)
 {
-	return tenant->memory.unswept || tenant->memory.padding || tenant->view.apart ||
+	return tenant->memory.unswept || tenant->memory.padding || tenant->view.apart || stacks_in_use(tenant) ||
 	       heat_rank(tenant, heat_epoch()) || (tenant->memory.has_holes && tenant->view.entered);
 }
 
@@ -63,6 +67,7 @@ static void tend(struct xpfo_tenant *tenant)
 	tuning->settled = tenant->memory.peak_pages == tuning->seen_peak;
 	tuning->seen_peak = tenant->memory.peak_pages;
 	hold_age(tenant);
+	stacks_settle(tenant, idle && !tuning->marked_hot && !heat_rank(tenant, heat_epoch()) ? 0 : DEEP_STACK);
 	/* Building a tenant touches far more than a visit does. Whoever marks one hot wants no faults when it wakes. */
 	if (idle && tenant->memory.grown >= MANY_PAGES && !tuning->marked_hot && !tenant->view.open)
 		shed(tenant);
@@ -84,12 +89,12 @@ static uint64_t do_round(struct xpfo_pool *pool, bool tick)
 	struct ranked *all = pool->keeper.round = list_watched(&pool->keeper, &n);
 
 	pthread_mutex_unlock(&pool->lock);
+	for (size_t i = 0; tick && i < n; i++)
+		tend(all[i].tenant);
 	if (tick) {
 		gate_look_for_workers();
 		pool_reconcile(pool);
 	}
-	for (size_t i = 0; tick && i < n; i++)
-		tend(all[i].tenant);
 	share_mappings(pool, all, n);
 
 	uint64_t rest = tick ? 0 : KICK_SHARE * (os_now() - start);

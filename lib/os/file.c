@@ -180,6 +180,14 @@ void os_file_punch(const struct os_file *file, size_t offset, size_t len)
 	}
 }
 
+size_t os_file_leading_hole(const struct os_file *file, size_t offset, size_t len)
+{
+	off_t data = lseek(os_fd_use(&file->handle), (off_t)offset, SEEK_DATA);
+	size_t hole = data >= 0 ? min(data - offset, len) : errno == ENXIO ? len : 0;
+
+	return park(file) ? hole : 0;
+}
+
 static bool page_is_hole(const struct os_file *file, size_t offset)
 {
 	unsigned char resident;
@@ -187,11 +195,7 @@ static bool page_is_hole(const struct os_file *file, size_t offset)
 	/* This takes no lock of the file's, but seccomp profiles need not allow it. */
 	if (!mincore(file->view + offset, 1, &resident))
 		return !(resident & 1);
-
-	off_t data = lseek(os_fd_use(&file->handle), (off_t)offset, SEEK_DATA);
-	bool hole = data < 0 ? errno == ENXIO : (size_t)data > offset;
-
-	return park(file) && hole;
+	return os_file_leading_hole(file, offset, PAGE_BYTES);
 }
 
 bool os_file_is_hole(const struct os_file *file, size_t offset, size_t len)

@@ -50,6 +50,9 @@ void os_file_punch(const struct os_file *file, size_t offset, size_t len);
 /* For a range that was just punched. False means that a page survived, zeroed: part of a huge page that is in use. */
 bool os_file_is_hole(const struct os_file *file, size_t offset, size_t len);
 
+/* How many of the len bytes at offset come before the first that is not in a hole; none if that cannot be told. */
+size_t os_file_leading_hole(const struct os_file *file, size_t offset, size_t len);
+
 MUST_USE int os_file_read(const struct os_file *file, size_t offset, void *dst, size_t len);
 MUST_USE int os_file_write(const struct os_file *file, size_t offset, const void *src, size_t len);
 

@@ -128,14 +128,19 @@ void os_key_allow(int key)
 	write_rights(with_only(read_rights(), key));
 }
 
-bool os_keys_deny_on_return(void *context)
+bool os_key_allow_on_return(void *context, int key)
 {
 	saved_rights *rights = rights_in(context);
 
-	if (!rights || *rights == with_only(*rights, OS_NO_KEY))
+	if (!rights || *rights == with_only(*rights, key))
 		return false;
-	*rights = with_only(*rights, OS_NO_KEY);
+	*rights = with_only(*rights, key);
 	return true;
+}
+
+bool os_keys_deny_on_return(void *context)
+{
+	return os_key_allow_on_return(context, OS_NO_KEY);
 }
 
 void os_key_deny(int key)

@@ -26,6 +26,9 @@ void os_keys_deny_all(void);
 /* In a signal handler: the interrupted code goes on with the library's keys denied. Returns whether any was open. */
 bool os_keys_deny_on_return(void *context);
 
+/* The same with one key allowed. Returns whether it was denied. */
+bool os_key_allow_on_return(void *context, int key);
+
 /* A thread's rights for every key, whoever holds it. A jump out of a signal handler loses them. */
 struct os_rights {
 	uint64_t bits;

@@ -88,6 +88,15 @@ int os_keep_from_children(void *addr, size_t len)
 	return madvise(addr, len, MADV_DONTFORK) ? os_fail_mapping() : 0;
 }
 
+int os_replace_with_private(char *addr, size_t len)
+{
+	if (mmap(addr, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) ==
+	            MAP_FAILED ||
+	    madvise(addr, len, MADV_DONTDUMP))
+		return os_fail_mapping();
+	return 0;
+}
+
 bool os_set_fence(void *addr, size_t len, bool fence)
 {
 	/* Reclaim ignores accesses through a mapping with this flag, which is why it is not put on the range in use. */

@@ -17,10 +17,13 @@ void os_report(const struct line *line)
 		;
 }
 
+atomic_bool os_dying;
+
 void die(const char *why)
 {
 	struct line line = {0};
 
+	os_dying = true;
 	line_add(&line, why);
 	os_report(&line);
 	abort();

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A handler for SIGSEGV and SIGBUS that shares them with the program's own. */
+/* A handler for faults, crashes and time limits, that shares its signals with the program's own. */
 #include "os/signal.h"
 
 #include <pthread.h>
@@ -11,11 +11,30 @@
 
 #include "os/child.h"
 #include "os/linux.h"
+#include "os/thread.h"
 #include "util/error.h"
 
-static os_fault_fn *callback;
-static atomic_uint installed_in; /* the generation */
-static struct sigaction earlier_segv, earlier_bus;
+static os_signal_fn *callback;
+
+/* The groups that are installed in this process lie below its generation. */
+#define GROUP_BITS 3
+static _Atomic uint64_t installed;
+
+static struct caught {
+	int sig;
+	enum os_signals group;
+	bool ever; /* installed, here or in an ancestor */
+	struct sigaction earlier;
+} caught[] = {
+	{.sig = SIGSEGV, .group = OS_FAULTS},  {.sig = SIGBUS, .group = OS_FAULTS},
+	{.sig = SIGFPE, .group = OS_CRASHES},  {.sig = SIGILL, .group = OS_CRASHES},
+	{.sig = SIGTRAP, .group = OS_CRASHES}, {.sig = SIGABRT, .group = OS_CRASHES},
+	{.sig = SIGXCPU, .group = OS_TIMER},
+};
+
+#define FOR_CAUGHT(at, groups)                                                                                         \
+	for (struct caught *at = caught; at < caught + ARRAY_LEN(caught); at++)                                        \
+		if (at->group & (groups))
 
 /* The kernel takes an SS_AUTODISARM stack away until the handler returns, which it does not if it jumps. */
 static THREAD_LOCAL stack_t disarmed_stack;
@@ -53,10 +72,14 @@ static void take_default_action(int sig, siginfo_t *info)
 /* Does for the earlier handler what the kernel would have done. */
 static void pass_on(int sig, siginfo_t *info, void *context)
 {
-	struct sigaction *earlier = sig == SIGSEGV ? &earlier_segv : &earlier_bus;
-	struct sigaction action = *earlier;
+	struct caught *entry = caught;
 
-	if (action.sa_handler == SIG_IGN && info->si_code <= 0)
+	while (entry->sig != sig)
+		entry++;
+
+	struct sigaction *earlier = &entry->earlier, action = *earlier;
+
+	if (action.sa_handler == SIG_IGN && (info->si_code <= 0 || sig == SIGXCPU))
 		return;
 	if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
 		take_default_action(sig, info);
@@ -73,6 +96,15 @@ static void pass_on(int sig, siginfo_t *info, void *context)
 		action.sa_handler(sig);
 }
 
+static const char *stack_pointer(const ucontext_t *context)
+{
+#ifdef __x86_64__
+	return (const char *)context->uc_mcontext.gregs[REG_RSP];
+#else
+	return (const char *)context->uc_mcontext.sp;
+#endif
+}
+
 static void handle(int sig, siginfo_t *info, void *context)
 {
 	int saved = errno;
@@ -81,50 +113,76 @@ static void handle(int sig, siginfo_t *info, void *context)
 	pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
 	if (((ucontext_t *)context)->uc_stack.ss_flags & SS_AUTODISARM)
 		disarmed_stack = ((ucontext_t *)context)->uc_stack;
-	/* A signal that was sent, not caused, has no address. */
-	bool fatal = info->si_code > 0 && callback(info->si_addr, was_write(context));
+
+	enum os_verdict verdict =
+		callback(&(struct os_signal){info, context, stack_pointer(context), was_write(context)});
 
 	disarmed_stack.ss_sp = NULL;
-	if (fatal)
+	if (verdict == OS_DIE)
 		take_default_action(sig, info);
-	else
+	else if (verdict == OS_PASS_ON)
 		pass_on(sig, info, context);
 	errno = saved;
 }
 
-static int take_over(int sig, struct sigaction *earlier)
+static int take_over(struct caught *entry)
 {
 	struct sigaction action = {.sa_sigaction = handle, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER}, now;
 
-	if (sigaction(sig, NULL, &now))
+	if (sigaction(entry->sig, NULL, &now))
 		return fail(errno, "sigaction failed");
 	/* A child may have reset its signals. Any handler that it has came after ours, and may be passing faults to it.
 	 */
-	if (now.sa_sigaction == handle || (installed_in && now.sa_handler != SIG_DFL && now.sa_handler != SIG_IGN))
+	if (now.sa_sigaction == handle || (entry->ever && now.sa_handler != SIG_DFL && now.sa_handler != SIG_IGN))
 		return 0;
-	*earlier = now;
-	return sigaction(sig, &action, NULL) ? fail(errno, "sigaction failed") : 0;
+	entry->earlier = now;
+	action.sa_flags |= entry->group == OS_TIMER ? SA_RESTART : 0;
+	if (sigaction(entry->sig, &action, NULL))
+		return fail(errno, "sigaction failed");
+	entry->ever = true;
+	return 0;
 }
 
-int os_catch_faults(os_fault_fn *on_fault)
+static unsigned installed_groups(void)
+{
+	uint64_t state = load_acquire(&installed);
+
+	return state >> GROUP_BITS == os_generation() ? state & ((1 << GROUP_BITS) - 1) : 0;
+}
+
+int os_catch(unsigned groups, os_signal_fn *on_signal)
 {
 	int err = 0;
 
 	os_setup_lock();
-	if (!os_catches_faults()) {
-		callback = on_fault;
-		if (!(err = take_over(SIGSEGV, &earlier_segv)) && !(err = take_over(SIGBUS, &earlier_bus)))
-			store_release(&installed_in, os_generation());
-	}
+	if (!callback)
+		callback = on_signal;
+	FOR_CAUGHT(entry, groups & ~installed_groups())
+	err = err ? err : take_over(entry);
+	if (!err)
+		store_release(&installed, (uint64_t)os_generation() << GROUP_BITS | installed_groups() | groups);
 	os_setup_unlock();
 	return err;
 }
 
-bool os_catches_faults(void)
+bool os_catches(unsigned groups)
 {
-	unsigned generation = load_acquire(&installed_in);
+	return !(groups & ~installed_groups());
+}
 
-	return generation && generation == os_generation();
+void os_move_blocking_handlers(void)
+{
+	struct sigaction action;
+
+	/* libc refuses the signals that it keeps for itself. */
+	for (int sig = 1; sig < NSIG; sig++) {
+		if (sigaction(sig, NULL, &action) || action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN ||
+		    action.sa_flags & SA_ONSTACK || !sigismember(&action.sa_mask, SIGSEGV))
+			continue;
+		action.sa_flags |= SA_ONSTACK;
+		for (unsigned tries = 0; tries < OS_TRIES && sigaction(sig, &action, NULL);)
+			tries++;
+	}
 }
 
 #ifdef __x86_64__
@@ -150,20 +208,16 @@ static void restore_float_modes(const uint64_t modes[2])
 }
 #endif
 
-static void fill_fault_signals(sigset_t *set)
+void os_guard_begin(struct os_thread_state *state, unsigned groups)
 {
-	sigemptyset(set);
-	sigaddset(set, SIGSEGV);
-	sigaddset(set, SIGBUS);
-}
-
-void os_guard_begin(struct os_thread_state *state)
-{
-	sigset_t faults;
+	sigset_t wanted;
 
 	/* The kernel kills a thread that faults with the signal blocked. Only asking it tells whether that is so. */
-	fill_fault_signals(&faults);
-	pthread_sigmask(SIG_UNBLOCK, &faults, &state->mask);
+	sigemptyset(&wanted);
+	FOR_CAUGHT(entry, groups)
+	sigaddset(&wanted, entry->sig);
+	pthread_sigmask(SIG_UNBLOCK, &wanted, &state->mask);
+	state->groups = groups;
 	os_rights_save(&state->rights);
 	save_float_modes(state->float_modes);
 }
@@ -172,9 +226,11 @@ void os_guard_end(const struct os_thread_state *state)
 {
 	sigset_t blocked;
 
-	/* Only these two, as the guarded code may have changed the rest on purpose. */
-	fill_fault_signals(&blocked);
-	sigandset(&blocked, &blocked, &state->mask);
+	/* Only these, as the guarded code may have changed the rest on purpose. */
+	sigemptyset(&blocked);
+	FOR_CAUGHT(entry, state->groups)
+	if (sigismember(&state->mask, entry->sig))
+		sigaddset(&blocked, entry->sig);
 	if (unlikely(!sigisemptyset(&blocked)))
 		pthread_sigmask(SIG_BLOCK, &blocked, NULL);
 }

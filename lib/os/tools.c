@@ -21,8 +21,6 @@
 #define BUILT_WITH_TSAN 0
 #endif
 
-/* NULL unless the program brings the runtime. */
-#define WEAK __attribute__((weak, visibility("default")))
 WEAK void __asan_get_shadow_mapping(size_t *scale, size_t *offset);
 WEAK void __asan_unpoison_memory_region(const volatile void *addr, size_t len);
 WEAK void __asan_loadN(const void *addr, size_t len);

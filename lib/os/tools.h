@@ -7,6 +7,9 @@
 
 #include "util/base.h"
 
+/* For a function that is NULL unless the program brings the tool's runtime. */
+#define WEAK __attribute__((weak, visibility("default")))
+
 /* Set by tools_init(). */
 extern struct tools {
 	bool asan;

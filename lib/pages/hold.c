@@ -5,6 +5,7 @@
 #include "os/mappings.h"
 #include "pages/reach.h"
 #include "pages/register.h"
+#include "pages/stack.h"
 #include "pages/windows.h"
 
 /* A lock sits on the host view, whose page tables stay put. The frames are still empty while it is open for that. */
@@ -185,6 +186,7 @@ void hold_drop_strays(struct xpfo_tenant *tenant)
 
 	if (tenant_lock_all(tenant))
 		return;
+	stacks_settle(tenant, SIZE_MAX);
 	for (struct area *area = tenant->memory.areas; area; area = area->next) {
 		/* Block by block, so that threads can enter and leave in between. */
 		for (size_t at = 0; at < area->reach; at += BLOCK_PAGES) {

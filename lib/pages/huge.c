@@ -90,7 +90,7 @@ bool huge_padding_fits(struct xpfo_tenant *tenant, size_t padding)
 static bool make_page_directory(struct frame_run run)
 {
 	struct frame_run before = {run.extent, 0, 1}, after = {run.extent, extent_pages(run.extent), 1};
-	char *guard = run_view(before) - PAGE_BYTES;
+	char *guard = run_view(before) - extent_preamble(run.extent) + PAGE_BYTES;
 
 	if ((uintptr_t)guard / GIB != (uintptr_t)run_view(run) / GIB) {
 		if (run_offset(after) >= run_file(run)->size)

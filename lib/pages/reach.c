@@ -6,6 +6,7 @@
 #include "os/tools.h"
 #include "pages/ledger.h"
 #include "pages/register.h"
+#include "pages/stack.h"
 #include "pages/view.h"
 #include "util/memory.h"
 
@@ -44,7 +45,7 @@ static void free_records(struct area *area)
 int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
 {
 	struct area **end = &tenant->memory.areas, *area = own_calloc(1, sizeof(*area));
-	size_t slots = 0, needed = slots_for(pages);
+	size_t slots = 0, lead = *end ? 0 : stack_lead(tenant);
 
 	if (!area)
 		return fail_no_memory();
@@ -52,10 +53,11 @@ int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
 		slots += (*end)->extent->slots;
 
 	size_t useful = slots_for(min(tenant->memory.max_bytes >> page_shift, RUNS_MAX / 2));
-	size_t wanted = max(needed, min(AREA_GROWTH * slots, useful));
+	size_t wanted = min(AREA_GROWTH * slots, useful);
 	int err = make_room(area, FIRST_ROOM);
 
-	if (err || (err = extent_create(&tenant->pool->frames, tenant, needed, wanted, tenant->node, &area->extent))) {
+	if (err ||
+	    (err = extent_create(&tenant->pool->frames, tenant, pages, wanted, lead, tenant->node, &area->extent))) {
 		free_records(area);
 		return err;
 	}

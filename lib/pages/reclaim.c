@@ -4,6 +4,7 @@
 
 #include "frame/loose.h"
 #include "pages/hold.h"
+#include "pages/stack.h"
 #include "tenant/heat.h"
 
 static int give_back(struct xpfo_tenant *tenant, size_t quota, bool padding)
@@ -17,7 +18,8 @@ static int give_back(struct xpfo_tenant *tenant, size_t quota, bool padding)
 	if (padding)
 		ledger_split_padded(tenant, 1);
 	hold_release(tenant, quota);
-	if (tenant->memory.cached || !all_slabs)
+	stacks_settle(tenant, 0);
+	if (tenant->memory.cached || stacks_in_use(tenant) || !all_slabs)
 		tenant_note_reclaimable(tenant);
 	tenant_unlock_all(tenant);
 	return 0;

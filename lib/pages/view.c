@@ -90,11 +90,25 @@ static void close_piece(struct xpfo_tenant *tenant, struct piece piece)
 	}
 }
 
+/* The stack is one mapping with the first pages, so they close together. Returns how many pages that was. */
+static size_t close_stack(struct xpfo_tenant *tenant)
+{
+	struct area *area = tenant->memory.areas;
+	size_t n = area->away ? flags_run(area->flags, area->reach, PAGE_AWAY) : area->reach;
+
+	n = n && *area->flags & PAGE_AWAY ? 0 : n;
+	os_protect_surely(area->base - tenant->view.below, tenant->view.below + (n << page_shift), OS_CLOSED,
+	                  tenant->entry.key);
+	return n;
+}
+
 void view_close(struct xpfo_tenant *tenant)
 {
+	size_t done = tenant->view.below ? close_stack(tenant) : 0;
+
 	store_relaxed(&tenant->view.open, false);
-	for (struct area *area = tenant->memory.areas; area; area = area->next)
-		close_piece(tenant, area_piece(area, 0, area->reach));
+	for (struct area *area = tenant->memory.areas; area; area = area->next, done = 0)
+		close_piece(tenant, area_piece(area, done, area->reach - done));
 	for (size_t i = 0; i < tenant->memory.gifts.count; i++)
 		os_protect_surely(tenant->memory.gifts.at[i].start, tenant->memory.gifts.at[i].len, OS_CLOSED,
 		                  tenant->entry.key);
@@ -110,6 +124,9 @@ int view_open(struct xpfo_tenant *tenant)
 	/* The kernel forgets the protection if the program closes the descriptor. */
 	if (tenant->memory.protected && !tenant->view.soft)
 		os_fd_use(&tenant->pool->uffd);
+	if (tenant->view.below)
+		err = os_protect(tenant->memory.areas->base - tenant->view.below, tenant->view.below, OS_OPEN,
+		                 tenant->entry.key);
 	for (struct area *area = tenant->memory.areas; area && !err; area = area->next)
 		err = open_piece(tenant, area_piece(area, 0, area->reach));
 	for (size_t i = 0; i < tenant->memory.gifts.count && !err; i++)
@@ -206,11 +223,13 @@ void view_set_apart(struct xpfo_tenant *tenant, bool apart)
 
 	for (struct area *area = tenant->memory.areas; area; area = area->next) {
 		size_t reach = (size_t)area->reach << page_shift, all = run_len(extent_run(area->extent));
+		size_t before = extent_preamble(area->extent);
+		size_t stack = apart && area == tenant->memory.areas ? tenant->view.below : 0;
 		bool room = !apart || os_mappings_take_spare();
 
 		/* There are two fences: the guard before it, and what lies past its reach. */
 		complete &= room && (!apart || os_mappings_take_spare()) &&
-		            os_set_fence(area->base - OS_HUGE_SIZE, OS_HUGE_SIZE, apart) &&
+		            os_set_fence(area->base - before, before - stack, apart) &&
 		            os_set_fence(area->base + (apart ? reach : 0), all - (apart ? reach : 0), apart);
 	}
 	/* Half done counts as apart, so that it is finished or undone later. */

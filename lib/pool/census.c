@@ -5,6 +5,7 @@
 #include "enter/gate.h"
 #include "heap/cache.h"
 #include "pages/reclaim.h"
+#include "pages/stack.h"
 #include "tenant/heat.h"
 #include "util/sized.h"
 
@@ -49,11 +50,12 @@ static int read_tenant(struct xpfo_tenant *tenant, struct xpfo_tenant_stats *sta
 
 	if (err)
 		return err;
+	stacks_settle(tenant, SIZE_MAX);
 	*stats = (struct xpfo_tenant_stats){
 		.max_bytes = tenant->memory.max_bytes,
 		.bytes = tenant->memory.pages << page_shift,
 		.peak_bytes = tenant->memory.peak_pages << page_shift,
-		.cached_bytes = tenant->memory.cached << page_shift,
+		.cached_bytes = (tenant->memory.cached + tenant->memory.stack_pages) << page_shift,
 		.huge_bytes = tenant->memory.huge << page_shift,
 		.padding_bytes = tenant->memory.padding << page_shift,
 		.heat = heat_now(tenant, heat_epoch()),

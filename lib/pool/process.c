@@ -3,10 +3,12 @@
 #include "pool/process.h"
 
 #include <stdlib.h>
+#include <xpfo/fault.h>
 
 #include "enter/enter.h"
-#include "enter/fault.h"
 #include "enter/gate.h"
+#include "enter/private.h"
+#include "enter/signals.h"
 #include "enter/thread.h"
 #include "frame/directory.h"
 #include "frame/graves.h"
@@ -27,7 +29,7 @@ static void forget_parent(void)
 	threads_forget();
 	gate_forget();
 	flush_forget();
-	directory_forget();
+	directory_forget(private_inherited());
 	graves_forget();
 	os_spares_forget();
 }
@@ -36,6 +38,7 @@ static void set_up_once(void)
 {
 	os_map_init();
 	tools_init();
+	os_switch_init();
 	/* Handlers run last to first, so this one runs before the leak check. Without it, leaks are over-reported. */
 	if (tools.leak_check)
 		atexit(directory_show_pointers);
@@ -51,7 +54,7 @@ int process_set_up(void)
 
 	int err = os_claim_process(forget_parent);
 
-	return err ? err : threads_watch_exits(thread_at_exit);
+	return err || (err = private_watch_forks()) ? err : threads_watch_exits(thread_at_exit);
 }
 
 static int join(const struct xpfo_pool_opts *opts)
@@ -102,7 +105,7 @@ void process_remove_pool(struct xpfo_pool *pool)
 
 int xpfo_fault_handler_install(void)
 {
-	int err = os_catches_faults() ? 0 : process_set_up();
+	int err = os_catches(OS_FAULTS) ? 0 : process_set_up();
 
-	return err ? err : faults_catch();
+	return err ? err : signals_catch(OS_FAULTS);
 }

@@ -13,6 +13,7 @@
 #include "pages/gifts.h"
 #include "pages/huge.h"
 #include "pages/reach.h"
+#include "pages/stack.h"
 #include "pages/windows.h"
 #include "pool/census.h"
 #include "tenant/self.h"
@@ -20,6 +21,7 @@
 #include "util/sized.h"
 
 #define DEFAULT_CAP (1024 * MIB)
+#define DEFAULT_STACK (8 * MIB)
 #define NODE_FLAGS (XPFO_TENANT_ON_NODE | XPFO_TENANT_LOCAL_NODE)
 
 static int read_opts(struct xpfo_tenant_opts *opts, const struct xpfo_tenant_opts *given)
@@ -39,6 +41,9 @@ static int read_opts(struct xpfo_tenant_opts *opts, const struct xpfo_tenant_opt
 		return fail(EINVAL, "opts->node is set without XPFO_TENANT_ON_NODE");
 	if (!os_node_exists(opts->node))
 		return fail(EINVAL, "opts->node is not a NUMA node of this machine");
+	opts->stack_bytes = opts->stack_bytes ? opts->stack_bytes : DEFAULT_STACK;
+	if (opts->stack_bytes < 16 * KIB || opts->stack_bytes > GIB)
+		return fail(EINVAL, "opts->stack_bytes is not between 16 KiB and 1 GiB");
 	return 0;
 }
 
@@ -74,6 +79,7 @@ int xpfo_tenant_create(struct xpfo_pool *pool, const struct xpfo_tenant_opts *gi
 		.refs = 1,
 		.generation = os_generation(),
 		.flags = opts.flags,
+		.stack_bytes = round_up(opts.stack_bytes, PAGE_BYTES),
 		.node = node,
 		.entry.key = OS_NO_KEY,
 		.copying = PTHREAD_MUTEX_INITIALIZER,
@@ -88,6 +94,7 @@ int xpfo_tenant_create(struct xpfo_pool *pool, const struct xpfo_tenant_opts *gi
 		own_free(tenant);
 		return err;
 	}
+	tenant->memory.stack.extent = tenant->memory.areas->extent;
 	graves_tick();
 	atomic_fetch_add(&pool->refs, 1);
 	pool_add(pool, tenant);
@@ -103,6 +110,7 @@ void tenant_dismantle(struct xpfo_tenant *tenant)
 	pthread_mutex_lock(&tenant->lock);
 	tenant->dead = true;
 	huge_note_end(tenant);
+	stacks_free_all(tenant);
 	gifts_free_all(tenant);
 	areas_free_all(tenant);
 	tenant_unlock_all(tenant);

@@ -3,6 +3,8 @@
 #include <xpfo/batch.h>
 
 #include "enter/gate.h"
+#include "enter/private.h"
+#include "enter/signals.h"
 #include "os/bell.h"
 #include "os/thread.h"
 #include "pool/process.h"
@@ -47,6 +49,8 @@ int xpfo_batch_create(const struct xpfo_batch_opts *opts, struct xpfo_batch **ou
 
 	int err = sized_read(&batch->opts, opts, &batch_opts_sizes);
 
+	if (!err && batch->opts.flags & ~XPFO_CALL_SHARED_STACK)
+		err = fail(EINVAL, "opts->flags has a bit other than XPFO_CALL_SHARED_STACK");
 	if (!err)
 		err = process_set_up();
 	if (!err)
@@ -131,26 +135,73 @@ int xpfo_batch_add(struct xpfo_batch *batch, struct xpfo_tenant *tenant, void (*
 	return err;
 }
 
+struct turn {
+	const struct xpfo_batch *batch;
+	struct xpfo_tenant *tenant;
+	struct items *items;
+	size_t count;
+	uint64_t deadline;
+	bool over;
+};
+
+static void call_next(struct turn *turn, int err)
+{
+	struct item item = items_pop(turn->items);
+
+	if (turn->count++ == 0 && turn->items->first)
+		turn->deadline = os_deadline(turn->batch->opts.turn_ns);
+	item.fn(item.arg, err);
+	turn->over = !turn->items->first || os_now() >= turn->deadline;
+}
+
+/* The last item may have left, or got its tenant retired. */
+static bool can_go_on(const struct turn *turn)
+{
+	return thread_tenant() == turn->tenant && !gate_is_retired(turn->tenant);
+}
+
+static void call_inside(void *arg)
+{
+	struct turn *turn = arg;
+
+	do
+		call_next(turn, 0);
+	while (!turn->over && can_go_on(turn));
+}
+
+static int call_on_its_stack(struct turn *turn)
+{
+	struct guard *guard = self.guard;
+	struct lease lease;
+	/* With keys, the program's signal handlers need ours to give them the stack. */
+	int err = turn->tenant->entry.key == OS_NO_KEY ? 0 : signals_catch(OS_FAULTS);
+
+	if (err || (err = private_begin(&lease)))
+		return err;
+	/* An item's fault must not jump over the batch, to a guarded call that is waiting outside. */
+	self.guard = NULL;
+	private_run(&lease, call_inside, turn);
+	private_end(&lease);
+	self.guard = thread_is_fresh() ? guard : NULL;
+	return 0;
+}
+
 /* Makes at least one call, and returns how many. */
 static size_t call_items(const struct xpfo_batch *batch, struct xpfo_tenant *tenant, struct items *items)
 {
-	uint64_t deadline = 0;
-	size_t count = 0;
+	struct turn turn = {.batch = batch, .tenant = tenant, .items = items};
 
-	do {
-		struct item item = items_pop(items);
-		int err = 0;
+	while (!turn.over) {
+		int err = batch->closing ? -ESHUTDOWN : can_go_on(&turn) ? 0 : xpfo_switch(tenant);
 
-		/* The last item may have left, or got its tenant retired. */
-		if (batch->closing)
-			err = -ESHUTDOWN;
-		else if (self.tenant != tenant || gate_is_retired(tenant))
-			err = xpfo_switch(tenant);
-		if (count++ == 0 && items->first)
-			deadline = os_deadline(batch->opts.turn_ns);
-		item.fn(item.arg, err);
-	} while (items->first && os_now() < deadline);
-	return count;
+		if (!err && batch->opts.flags & XPFO_CALL_SHARED_STACK)
+			call_inside(&turn);
+		else if (!err && (err = call_on_its_stack(&turn)))
+			xpfo_leave();
+		if (err)
+			call_next(&turn, err);
+	}
+	return turn.count;
 }
 
 /* Serves the first in line. The lock is dropped meanwhile. */

@@ -10,5 +10,7 @@ void thread_start_afresh(void)
 	self = (struct thread){.generation = os_generation(),
 	                       .maps = self.maps,
 	                       .map_room = self.map_room,
+	                       .cleanups = self.cleanups,
+	                       .cleanup_room = self.cleanup_room,
 	                       .host_scope = self.host_scope};
 }

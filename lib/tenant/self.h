@@ -14,7 +14,11 @@ struct thread {
 	struct xpfo_tenant *admitted; /* whose gate counts this thread, for being inside or holding a kmap */
 	struct window **maps;         /* an entry per kmap, oldest first */
 	unsigned map_count, map_room;
-	struct guard *guard;     /* of the innermost guarded call */
+	struct guard *guard;      /* of the innermost guarded call */
+	struct lease *lease;      /* while it is on a tenant's stack */
+	struct cleanup *cleanups; /* of its guarded calls, oldest first */
+	unsigned cleanup_count, cleanup_room;
+	bool knows_stacks;       /* it has been on a stack that has a key */
 	unsigned host_scope;     /* how deep in scopes in which allocator hooks use host memory */
 	unsigned exit_rounds;    /* of thread-specific destructors that it has stayed inside for */
 	struct visitor *visitor; /* once its exit is watched, and it counts as a user */

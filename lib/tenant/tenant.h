@@ -31,6 +31,21 @@ struct tenant_entry {
 	atomic_int stall_thread;
 };
 
+enum stack_state {
+	STACK_EMPTY,
+	STACK_IDLE,
+	STACK_BUSY,
+};
+
+/* See pages/stack.h. */
+struct stack {
+	struct stack *next;
+	struct extent *extent;
+	_Atomic enum stack_state state; /* leaves EMPTY and returns to it under the lock */
+	bool reserve_open;              /* its thread's to change */
+	uint32_t charged;               /* pages */
+};
+
 /* pages/ writes the next four parts, under the tenant's lock. Counts are of pages. */
 struct tenant_memory {
 	struct area *areas;  /* oldest first */
@@ -44,6 +59,9 @@ struct tenant_memory {
 	size_t padding;           /* both cached and huge */
 	size_t protected;         /* against writes */
 
+	struct stack stack; /* the first, which leads to the others */
+	size_t stack_pages; /* that the pool is charged for besides */
+
 	size_t cached_low; /* the least since the keeper last looked: that many were not needed */
 	size_t grown;      /* newly held since the view was last shed */
 	size_t burst;      /* newly held since burst_at */
@@ -55,6 +73,7 @@ struct tenant_memory {
 };
 
 struct tenant_view {
+	size_t below; /* bytes of its first stack that open with its first area */
 	atomic_bool open;
 	atomic_bool apart; /* it has mappings of its own */
 	bool needs_split;  /* it has grown since it got them */
@@ -110,6 +129,7 @@ struct xpfo_tenant {
 	struct xpfo_pool *pool;
 	unsigned generation;
 	unsigned flags;
+	unsigned stack_bytes;
 	int node;
 
 	pthread_mutex_t lock; /* guards the next five parts, and the flags of its pages */

@@ -33,15 +33,18 @@ NEXT_FIELD(xpfo_pool_opts, disabled_features, stall_ns);
 LAST_FIELD(xpfo_pool_opts, stall_arg);
 NEXT_FIELD(xpfo_pool_stats, revocations, stalls);
 LAST_FIELD(xpfo_pool_stats, stalls);
-LAST_FIELD(xpfo_tenant_opts, node);
+NEXT_FIELD(xpfo_tenant_opts, node, stack_bytes);
+LAST_FIELD(xpfo_tenant_opts, stack_bytes);
 NEXT_FIELD(xpfo_tenant_stats, retired, stalls);
 LAST_FIELD(xpfo_tenant_stats, outside);
-LAST_FIELD(xpfo_batch_opts, max_items);
+NEXT_FIELD(xpfo_batch_opts, max_items, flags);
+LAST_FIELD(xpfo_batch_opts, flags);
+LAST_FIELD(xpfo_call_opts, wait_ns);
 
 _Static_assert(sizeof(struct xpfo_fault) == PADDED_END_OF(xpfo_fault, message),
                "struct xpfo_fault does not state its size, so it can never grow");
 
-/* first_last was the last field in release 0.1. */
+/* first_last was the last field in the struct's first release. */
 #define SIZES(type, least, first_last) {least, PADDED_END_OF(type, first_last), sizeof(struct type)}
 
 const struct sizes pool_opts_sizes = SIZES(xpfo_pool_opts, END_OF(xpfo_pool_opts, max_bytes), disabled_features);
@@ -49,6 +52,7 @@ const struct sizes pool_stats_sizes = SIZES(xpfo_pool_stats, sizeof(size_t) + 1,
 const struct sizes tenant_opts_sizes = SIZES(xpfo_tenant_opts, END_OF(xpfo_tenant_opts, max_bytes), node);
 const struct sizes tenant_stats_sizes = SIZES(xpfo_tenant_stats, sizeof(size_t) + 1, retired);
 const struct sizes batch_opts_sizes = SIZES(xpfo_batch_opts, END_OF(xpfo_batch_opts, max_items), max_items);
+const struct sizes call_opts_sizes = SIZES(xpfo_call_opts, END_OF(xpfo_call_opts, cpu_ns), wait_ns);
 
 static size_t size_of(const void *theirs, const struct sizes *sizes)
 {

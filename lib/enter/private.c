@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: MIT */
+/* Running on one of the current tenant's stacks. */
+#include "enter/private.h"
+
+#include "os/signal.h"
+#include "pages/stack.h"
+
+/* The most that the heap's slow paths need, with libc's malloc and pthread_create under them. */
+#define HEAP_ROOM (12 * KIB)
+
+/* Set for the length of a fork. A child keeps the second. */
+static THREAD_LOCAL struct lease *forking;
+static THREAD_LOCAL struct range lent;
+
+static void lend(void *unused)
+{
+	(void)unused;
+	stack_lend_copy(forking->tenant, forking->stack);
+}
+
+static void take_back(void *unused)
+{
+	(void)unused;
+	stack_take_copy_back(forking->tenant, forking->stack, forking->stay.away_sp);
+}
+
+static void before_fork(void)
+{
+	if (!thread_is_fresh() || !self.lease || forking == self.lease)
+		return;
+	forking = self.lease;
+	lent = (struct range){forking->stay.floor, forking->tenant->stack_bytes};
+	private_visit_home(lend, NULL);
+}
+
+static void after_fork(void)
+{
+	int saved = errno;
+
+	if (forking) {
+		private_visit_home(take_back, NULL);
+		forking = NULL;
+		lent = (struct range){0};
+	}
+	errno = saved;
+}
+
+static void in_child(void)
+{
+	forking = NULL;
+}
+
+struct range private_inherited(void)
+{
+	return lent;
+}
+
+int private_watch_forks(void)
+{
+	static atomic_bool watching;
+
+	/* Threads that race here register twice, which the handlers allow for. A lock could deadlock with a fork. */
+	if (!watching && pthread_atfork(before_fork, after_fork, in_child))
+		return fail_no_memory();
+	watching = true;
+	return 0;
+}
+
+int private_begin(struct lease *lease)
+{
+	struct xpfo_tenant *tenant = lease->tenant = self.tenant;
+	int err = os_altstack_arm(&lease->their_altstack);
+
+	if (err)
+		return err;
+	if (unlikely(!self.knows_stacks) && tenant->entry.key != OS_NO_KEY) {
+		os_move_blocking_handlers();
+		self.knows_stacks = true;
+	}
+	if ((err = stack_acquire(tenant, &lease->stack))) {
+		os_altstack_disarm(&lease->their_altstack);
+		return err;
+	}
+	lease->stay.top = stack_top(lease->stack);
+	lease->stay.floor = lease->stay.top - tenant->stack_bytes;
+	os_stay_begin(&lease->stay);
+	return 0;
+}
+
+void private_end(struct lease *lease)
+{
+	self.lease = NULL;
+	os_stay_end(&lease->stay);
+	/* This may be a child, in which the tenant is stale. */
+	if (likely(lease->tenant->generation == os_generation()))
+		stack_release(lease->tenant, lease->stack);
+	os_altstack_disarm(&lease->their_altstack);
+}
+
+void private_run(struct lease *lease, void (*fn)(void *arg), void *arg)
+{
+	self.lease = lease;
+	os_stay_run(&lease->stay, fn, arg);
+	self.lease = NULL;
+}
+
+void private_visit_home(void (*fn)(void *arg), void *arg)
+{
+	struct lease *lease = self.lease;
+	struct guard *guard = self.guard;
+	unsigned generation = self.generation;
+
+	/* No fault or time limit may jump from there straight back to the guard. */
+	self.guard = NULL;
+	self.lease = NULL;
+	if (lease)
+		os_stay_visit_home(&lease->stay, fn, arg);
+	else
+		fn(arg);
+	if (self.generation == generation) {
+		self.lease = lease;
+		self.guard = guard;
+	}
+}
+
+__attribute__((no_sanitize("address", "thread"))) void private_probe_foreign(void)
+{
+	volatile atomic_char room[HEAP_ROOM];
+
+	/* It changes nothing, as a small stack with no guard page may have other data below it. */
+	for (size_t at = HEAP_ROOM; at; at -= 4 * KIB)
+		atomic_fetch_or_explicit(&room[at - 4 * KIB], 0, memory_order_relaxed);
+}

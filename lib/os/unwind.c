@@ -1,0 +1,198 @@
+/* SPDX-License-Identifier: MIT */
+/* Finding the runtime's frames on an interrupted stack. */
+#include "os/unwind.h"
+
+#include <link.h>
+#include <setjmp.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
+#include <unwind.h>
+
+#include "os/tools.h"
+#include "util/ranges.h"
+
+/* The runtime's frames lie near the top, and a stack that has overflowed may have a million. */
+#define MOST_FRAMES 256
+
+/* In switch.S. */
+extern HIDDEN const char os_diversion[];
+extern HIDDEN void (*os_on_diversion)(void);
+__attribute__((used)) void (*os_on_diversion)(void);
+
+/* The static library gathers its code in this section, which tells it from the program's. */
+extern WEAK char __start_xpfo_text[], __stop_xpfo_text[];
+
+static struct runtime {
+	struct range code[4];
+	uintptr_t allocators[6], sorters[3];
+} runtime;
+
+static int find_code(struct dl_phdr_info *info, size_t size, void *arg)
+{
+	struct range *range = arg;
+
+	(void)size;
+	for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
+		char *start = (char *)(info->dlpi_addr + part->p_vaddr);
+
+		if (part->p_type == PT_LOAD && offset_from(start, range->start) < part->p_memsz) {
+			/* The program's own code never counts, whatever is linked into it. */
+			if (*info->dlpi_name)
+				*range = (struct range){start, part->p_memsz};
+			return 1;
+		}
+	}
+	return 0;
+}
+
+static struct range code_around(uintptr_t addr)
+{
+	struct range range = {(char *)addr, 0};
+
+	dl_iterate_phdr(find_code, &range);
+	return range;
+}
+
+static _Unwind_Reason_Code stop(struct _Unwind_Context *frame, void *unused)
+{
+	(void)frame;
+	(void)unused;
+	return _URC_END_OF_STACK;
+}
+
+void os_unwind_init(void (*on_diversion)(void))
+{
+	runtime = (struct runtime){
+		.code = {code_around((uintptr_t)getauxval), code_around(_r_debug.r_brk), code_around((uintptr_t)malloc),
+	                 __start_xpfo_text ? (struct range){__start_xpfo_text, __stop_xpfo_text - __start_xpfo_text}
+	                                   : code_around((uintptr_t)stop)},
+		.allocators = {(uintptr_t)malloc, (uintptr_t)calloc, (uintptr_t)realloc, (uintptr_t)free,
+	                       (uintptr_t)aligned_alloc, (uintptr_t)posix_memalign},
+		.sorters = {(uintptr_t)qsort, (uintptr_t)qsort_r, (uintptr_t)bsearch},
+	};
+	os_on_diversion = on_diversion;
+	/* The unwinder sets itself up on first use, which a signal handler must not be. */
+	_Unwind_Backtrace(stop, NULL);
+}
+
+static bool is_runtime(uintptr_t pc)
+{
+	for (size_t i = 0; i < ARRAY_LEN(runtime.code); i++)
+		if (offset_from(runtime.code[i].start, (void *)pc) < runtime.code[i].len)
+			return true;
+	return false;
+}
+
+static bool is_among(uintptr_t function, const uintptr_t *functions, size_t n)
+{
+	while (n && functions[n - 1] != function)
+		n--;
+	return n;
+}
+
+struct walk {
+	ucontext_t *context;
+	uintptr_t base;
+	unsigned depth; /* 0 among the handler's own frames */
+	bool called_back;
+	struct {
+		bool in_runtime;
+		uintptr_t function, sp;
+	} callee;
+	struct os_frames found;
+};
+
+#ifdef __x86_64__
+#define PC_OF(context) ((uintptr_t)(context)->uc_mcontext.gregs[REG_RIP])
+
+__attribute__((no_sanitize("address"))) static uintptr_t *find_return(struct walk *walk, uintptr_t sp, uintptr_t pc)
+{
+	uintptr_t *slot = (uintptr_t *)sp - 1;
+
+	(void)walk;
+	return *slot == pc ? slot : NULL;
+}
+#else
+#define PC_OF(context) ((uintptr_t)(context)->uc_mcontext.pc)
+
+/* A function saves its return address beside its frame pointer, and a leaf keeps it in x30. It may be signed. */
+__attribute__((no_sanitize("address"))) static uintptr_t *find_return(struct walk *walk, uintptr_t sp, uintptr_t pc)
+{
+	uintptr_t *link = (uintptr_t *)&walk->context->uc_mcontext.regs[30];
+
+	if (walk->depth == 2 && (*link ^ pc) << 16 == 0 && sp == walk->callee.sp)
+		return link;
+	for (uintptr_t *record = (uintptr_t *)walk->context->uc_mcontext.regs[29];
+	     (uintptr_t)record >= walk->context->uc_mcontext.sp && (uintptr_t)record < sp;
+	     record = (uintptr_t *)record[0]) {
+		if ((uintptr_t)record >= walk->callee.sp)
+			return (record[1] ^ pc) << 16 == 0 ? record + 1 : NULL;
+		if (record[0] <= (uintptr_t)record)
+			break;
+	}
+	return NULL;
+}
+#endif
+
+static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
+{
+	struct walk *walk = arg;
+	int interrupted;
+	uintptr_t pc = _Unwind_GetIPInfo(frame, &interrupted), sp = _Unwind_GetCFA(frame);
+
+	if (!walk->depth && !(interrupted && pc == PC_OF(walk->context)))
+		return _URC_NO_REASON;
+	if (sp == walk->base || !pc || ++walk->depth > MOST_FRAMES)
+		return _URC_END_OF_STACK;
+
+	uintptr_t function = _Unwind_GetRegionStart(frame);
+	bool in_runtime = is_runtime(pc) && pc != (uintptr_t)os_diversion;
+	/* A sort holds no lock while it compares, and the comparison may never end. */
+	bool sorting =
+		walk->called_back && is_among(walk->callee.function, runtime.sorters, ARRAY_LEN(runtime.sorters));
+
+	/* A frame that a signal interrupted has called nothing. */
+	if (walk->callee.in_runtime && !in_runtime && !interrupted && !sorting) {
+		walk->found.exit = find_return(walk, sp, pc);
+		walk->found.in_runtime |= !walk->found.exit;
+	}
+	walk->found.in_malloc |= is_among(function, runtime.allocators, ARRAY_LEN(runtime.allocators));
+	walk->called_back |= !in_runtime;
+	walk->callee.in_runtime = in_runtime;
+	walk->callee.function = function;
+	walk->callee.sp = sp;
+	return _URC_NO_REASON;
+}
+
+static THREAD_LOCAL sigjmp_buf *way_out;
+
+static NOINLINE void walk_guarded(struct walk *walk)
+{
+	sigjmp_buf back;
+
+	if (!sigsetjmp(back, 0)) {
+		way_out = &back;
+		_Unwind_Backtrace(visit, walk);
+	}
+	way_out = NULL;
+}
+
+void os_unwind_give_up(void)
+{
+	if (way_out)
+		siglongjmp(*way_out, 1);
+}
+
+struct os_frames os_unwind(ucontext_t *context, const void *base)
+{
+	struct walk walk = {
+		.context = context, .base = (uintptr_t)base, .found.in_runtime = is_runtime(PC_OF(context))};
+
+	walk_guarded(&walk);
+	return walk.found;
+}
+
+__attribute__((no_sanitize("address", "thread"))) void os_divert(struct os_frames frames)
+{
+	*frames.exit = (uintptr_t)os_diversion;
+}

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Finding out, in a signal handler, whether the interrupted code may hold a lock of the runtime's: of libc, the dynamic
+ * loader, the library that provides malloc, or libxpfo.
+ */
+#pragma once
+
+#include <ucontext.h>
+
+#include "util/base.h"
+
+/* Finds the runtime's code. on_diversion must not return. */
+void os_unwind_init(void (*on_diversion)(void));
+
+/* What lies between the interrupted instruction and a given frame. */
+struct os_frames {
+	bool in_runtime; /* the instruction is the runtime's */
+	bool in_malloc;  /* some frame is one of malloc's or its kin's */
+	uintptr_t *exit; /* the return address by which the runtime is left for good, or NULL */
+};
+
+/* base is __builtin_dwarf_cfa() of the frame to stop at. */
+struct os_frames os_unwind(ucontext_t *context, const void *base);
+
+/* For the handler of faults. If the fault is os_unwind()'s, on a damaged stack, that returns what it has so far. */
+void os_unwind_give_up(void);
+
+/* Makes that return go to on_diversion. */
+void os_divert(struct os_frames frames);

@@ -1,0 +1,291 @@
+/* SPDX-License-Identifier: MIT */
+/* A tenant's stacks. */
+#include "pages/stack.h"
+
+#include "os/mappings.h"
+#include "os/process.h"
+#include "os/spare.h"
+#include "util/memory.h"
+
+/* Charged ahead, or each new tenant's stack would look like stray pages and start a search of the whole pool. */
+#define USUAL_BYTES (16 * KIB)
+
+static bool is_first(const struct xpfo_tenant *tenant, const struct stack *stack)
+{
+	return stack == &tenant->memory.stack;
+}
+
+static char *floor_of(const struct xpfo_tenant *tenant, const struct stack *stack)
+{
+	return stack_top(stack) - tenant->stack_bytes;
+}
+
+static const struct os_file *file_of(const struct stack *stack)
+{
+	return &stack->extent->segment->file;
+}
+
+static size_t offset_of(const struct stack *stack, const char *addr)
+{
+	return offset_from(file_of(stack)->view, addr);
+}
+
+/* From the top to the lowest page that the kernel holds. */
+static size_t depth_of(const struct xpfo_tenant *tenant, const struct stack *stack)
+{
+	size_t all = tenant->stack_bytes + STACK_RESERVE;
+
+	return all - os_file_leading_hole(file_of(stack), offset_of(stack, stack_top(stack) - all), all);
+}
+
+static bool charge(struct xpfo_tenant *tenant, struct stack *stack, size_t bytes)
+{
+	size_t pages = round_up(bytes, PAGE_BYTES) >> page_shift;
+
+	if (pages > stack->charged && !frames_charge(&tenant->pool->frames, pages - stack->charged))
+		return false;
+	if (pages < stack->charged)
+		frames_uncharge(&tenant->pool->frames, stack->charged - pages);
+	tenant->memory.stack_pages += pages - stack->charged;
+	stack->charged = pages;
+	return true;
+}
+
+/* Whole huge pages, so that this cuts off any I/O that still pins one. The guard's first page is never touched. */
+static void punch(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	size_t all = extent_preamble(stack->extent);
+
+	os_file_punch(file_of(stack), offset_of(stack, stack_top(stack) - all), all);
+	tools_unpoison(stack_top(stack) - (stack->charged << page_shift), stack->charged << page_shift);
+	charge(tenant, stack, 0);
+}
+
+static void fence(struct xpfo_tenant *tenant, struct stack *stack, bool fence)
+{
+	if (is_first(tenant, stack) && tenant->view.apart &&
+	    !os_set_fence(floor_of(tenant, stack), tenant->stack_bytes, fence))
+		tenant->view.needs_split = true;
+}
+
+static int protect(struct xpfo_tenant *tenant, struct stack *stack, enum os_access access)
+{
+	return os_protect(floor_of(tenant, stack), tenant->stack_bytes, access, tenant->entry.key);
+}
+
+/* Takes an idle stack out of use, unless a thread gets it first. */
+static void empty(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	enum stack_state idle = STACK_IDLE;
+
+	if (!atomic_compare_exchange_strong(&stack->state, &idle, STACK_EMPTY))
+		return;
+	if (is_first(tenant, stack) && load_relaxed(&tenant->view.open) && protect(tenant, stack, OS_CLOSED)) {
+		/* It has to stay in the view, but need hold nothing. */
+		os_protect_surely(floor_of(tenant, stack), tenant->stack_bytes, OS_OPEN, tenant->entry.key);
+		punch(tenant, stack);
+		stack->state = STACK_IDLE;
+		return;
+	}
+	if (is_first(tenant, stack))
+		tenant->view.below = 0;
+	fence(tenant, stack, true);
+	punch(tenant, stack);
+	os_free_page_tables(stack_top(stack) - stack->extent->lead, stack->extent->lead);
+}
+
+void stacks_settle(struct xpfo_tenant *tenant, size_t keep)
+{
+	for (struct stack *stack = &tenant->memory.stack; stack; stack = stack->next) {
+		if (stack->state == STACK_EMPTY)
+			continue;
+
+		size_t depth = depth_of(tenant, stack);
+
+		if (!charge(tenant, stack, depth) || depth >= keep)
+			empty(tenant, stack);
+	}
+}
+
+bool stacks_in_use(const struct xpfo_tenant *tenant)
+{
+	const struct stack *stack = &tenant->memory.stack;
+
+	while (stack && stack->state == STACK_EMPTY)
+		stack = stack->next;
+	return stack;
+}
+
+static bool claim_idle(struct stack *stack)
+{
+	enum stack_state idle = STACK_IDLE;
+
+	if (!atomic_compare_exchange_strong(&stack->state, &idle, STACK_BUSY))
+		return false;
+	tools_acquire(stack);
+	return true;
+}
+
+static int claim_empty(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	if (is_first(tenant, stack)) {
+		fence(tenant, stack, false);
+
+		int err = protect(tenant, stack, OS_OPEN);
+
+		if (err) {
+			os_protect_surely(floor_of(tenant, stack), tenant->stack_bytes, OS_CLOSED, tenant->entry.key);
+			fence(tenant, stack, true);
+			return err;
+		}
+		tenant->view.below = tenant->stack_bytes;
+	}
+	store_relaxed(&stack->extent->lead_used, true);
+	stack->state = STACK_BUSY;
+	tools_acquire(stack);
+	tenant_note_reclaimable(tenant);
+	charge(tenant, stack, USUAL_BYTES);
+	return 0;
+}
+
+static int add(struct xpfo_tenant *tenant, struct stack **link)
+{
+	struct stack *stack = own_calloc(1, sizeof(*stack));
+	int err = stack ? os_mappings_take() : fail_no_memory();
+
+	if (err || (err = extent_create(&tenant->pool->frames, tenant, 1, 0, stack_lead(tenant), tenant->node,
+	                                &stack->extent)))
+		own_free(stack);
+	else
+		*link = stack;
+	return err;
+}
+
+static int claim_any(struct xpfo_tenant *tenant, struct stack **out)
+{
+	int err = 0;
+
+	for (struct stack *stack = &tenant->memory.stack; !err; stack = stack->next) {
+		*out = stack;
+		if (claim_idle(stack))
+			return 0;
+		if (stack->state == STACK_EMPTY)
+			return claim_empty(tenant, stack);
+		if (!stack->next)
+			err = add(tenant, &stack->next);
+	}
+	return err;
+}
+
+int stack_acquire(struct xpfo_tenant *tenant, struct stack **out)
+{
+	if (likely(claim_idle(*out = &tenant->memory.stack)))
+		return 0;
+	tenant_relock(tenant);
+
+	int err = claim_any(tenant, out);
+
+	tenant_unlock(tenant);
+	if (!err && (err = stack_show(tenant, *out)))
+		stack_release(tenant, *out);
+	return err;
+}
+
+static int protect_reserve(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	return os_protect(floor_of(tenant, stack) - STACK_RESERVE, STACK_RESERVE, OS_OPEN, tenant->entry.key);
+}
+
+int stack_show(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	int err = is_first(tenant, stack) ? 0 : protect(tenant, stack, OS_OPEN);
+
+	if (err || (stack->reserve_open && (err = protect_reserve(tenant, stack))))
+		stack_hide(tenant, stack);
+	return err;
+}
+
+void stack_hide(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	size_t reserve = stack->reserve_open ? STACK_RESERVE : 0;
+	size_t len = reserve + (is_first(tenant, stack) ? 0 : tenant->stack_bytes);
+
+	if (unlikely(len))
+		os_protect_surely(floor_of(tenant, stack) - reserve, len, OS_CLOSED, tenant->entry.key);
+}
+
+bool stack_open_reserve(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	if (stack->reserve_open)
+		return false;
+	/* Set first, as a failure may leave part of it open. */
+	stack->reserve_open = true;
+	return !protect_reserve(tenant, stack);
+}
+
+void stack_release(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	/* A locked tenant's data must not reach swap, and a wiped one's must not linger. */
+	bool wipe = tenant->flags & (XPFO_TENANT_WIPE | XPFO_TENANT_LOCK) || stack->reserve_open;
+	bool capped = tenant->pool->opts.max_bytes;
+
+	stack_hide(tenant, stack);
+	stack->reserve_open = false;
+	tools_release(stack);
+	/* Before the watch, as the keeper ends one only after it has looked at the stacks. */
+	stack->state = STACK_IDLE;
+	wipe = wipe || !keeper_watch(tenant);
+	if (likely(!wipe && !capped))
+		return;
+	tenant_relock(tenant);
+	stacks_settle(tenant, wipe ? 0 : SIZE_MAX);
+	tenant_note_reclaimable(tenant);
+	tenant_unlock(tenant);
+}
+
+static size_t open_bytes(const struct xpfo_tenant *tenant, const struct stack *stack)
+{
+	return tenant->stack_bytes + (stack->reserve_open ? STACK_RESERVE : 0);
+}
+
+#define UNTIL_DONE(step)                                                                                               \
+	for (unsigned tries = 1; (step); tries++)                                                                      \
+		if (tries == OS_TRIES)                                                                                 \
+	die("a guarded call cannot fork: the kernel refuses to copy its stack")
+
+void stack_lend_copy(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	size_t all = open_bytes(tenant, stack), used = min(depth_of(tenant, stack), all);
+	char *top = stack_top(stack);
+
+	UNTIL_DONE(os_replace_with_private(top - all, all));
+	UNTIL_DONE(os_file_read(file_of(stack), offset_of(stack, top - used), top - used, used));
+}
+
+void stack_take_copy_back(struct xpfo_tenant *tenant, struct stack *stack, const char *sp)
+{
+	char *top = stack_top(stack);
+	size_t all = open_bytes(tenant, stack), below = offset_from(sp, top) + PAGE_BYTES;
+	/* The thread may be on a fiber, whose stack pointer says nothing about this one. */
+	size_t used = min(max(depth_of(tenant, stack), below <= all + PAGE_BYTES ? below : 0), all);
+	/* A new mapping has to begin with a page that holds no data. */
+	char *start = top - all - PAGE_BYTES;
+
+	UNTIL_DONE(os_file_write(file_of(stack), offset_of(stack, top - used), top - used, used));
+	UNTIL_DONE(os_file_map(file_of(stack), offset_of(stack, start), all + PAGE_BYTES, &start));
+	os_protect_surely(top - all, all, OS_OPEN, tenant->entry.key);
+}
+
+void stacks_free_all(struct xpfo_tenant *tenant)
+{
+	for (struct stack *stack = &tenant->memory.stack, *next; stack; stack = next) {
+		next = stack->next;
+		if (stack->state != STACK_EMPTY)
+			punch(tenant, stack);
+		if (!is_first(tenant, stack)) {
+			extent_abandon(stack->extent, 0);
+			own_free(stack);
+		}
+	}
+	tenant->memory.stack = (struct stack){0};
+}

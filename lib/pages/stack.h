@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A tenant's stacks, one for each thread that is in a call.
+ *
+ * The first lies right below the first area and opens with it, so that a call makes no more changes of rights than an
+ * enter. Each further one has an extent to itself, and its thread opens and closes it.
+ *
+ *   | guard | reserve | stack, growing down | area
+ *
+ * A touch of a stack cannot be refused, so its pages are charged afterwards, and returned if they do not fit.
+ */
+#pragma once
+
+#include "pages/area.h"
+
+/* Lets code that holds a lock run on after an overflow. It may reach into the extent's guard. */
+#define STACK_RESERVE (256 * KIB)
+
+static inline size_t stack_lead(const struct xpfo_tenant *tenant)
+{
+	return round_up(tenant->stack_bytes, OS_HUGE_SIZE);
+}
+
+static inline char *stack_top(const struct stack *stack)
+{
+	return run_view(extent_run(stack->extent));
+}
+
+/* The calling thread is inside the tenant for all of these. It gets an open stack, and gives it back. */
+MUST_USE int stack_acquire(struct xpfo_tenant *tenant, struct stack **out);
+void stack_release(struct xpfo_tenant *tenant, struct stack *stack);
+
+/* Close and open the parts that the view does not, around a time outside. */
+void stack_hide(struct xpfo_tenant *tenant, struct stack *stack);
+MUST_USE int stack_show(struct xpfo_tenant *tenant, struct stack *stack);
+
+/* Async-signal-safe. False if it is open already, or cannot be. */
+bool stack_open_reserve(struct xpfo_tenant *tenant, struct stack *stack);
+
+/*
+ * A child inherits no tenant memory, but must have the stack that it is on. So for the length of a fork, a private copy
+ * takes the stack's place. The caller is not running on it; sp is where it left off.
+ */
+void stack_lend_copy(struct xpfo_tenant *tenant, struct stack *stack);
+void stack_take_copy_back(struct xpfo_tenant *tenant, struct stack *stack, const char *sp);
+
+/* The rest are called with the tenant's lock. */
+
+/* Brings the charge up to date, and empties each idle stack that holds keep bytes or more. */
+void stacks_settle(struct xpfo_tenant *tenant, size_t keep);
+
+/* Whether any holds pages. */
+bool stacks_in_use(const struct xpfo_tenant *tenant);
+
+/* The tenant is closed for good. */
+void stacks_free_all(struct xpfo_tenant *tenant);
