@@ -169,7 +169,7 @@ int extent_create(struct frames *frames, struct xpfo_tenant *tenant, size_t page
 	pthread_mutex_unlock(&frames->lock);
 	if (err)
 		return err;
-	if (frames->host_view->adopt)
+	if (frames->host_view->adopt && pages)
 		err = frames->host_view->adopt(extent_run(extent));
 	if (!err && node != OS_ANY_NODE)
 		extent->placed = !(err = place(extent, node));

@@ -5,6 +5,7 @@ wrapped = '''
   malloc calloc realloc reallocarray free
   mmap64 mremap munmap mprotect pkey_mprotect madvise ioctl mincore mbind pkey_alloc pkey_free
   memfd_create ftruncate64 fcntl64 lseek64 eventfd timerfd_create timerfd_settime getsockopt
+  timer_create timer_settime timer_delete
   stat64 fstat64 getrusage getdents64 getrlimit64 getcpu sched_getcpu prctl syscall
   pthread_create pthread_join pthread_detach pthread_setname_np pthread_setaffinity_np
   pthread_mutex_lock pthread_mutex_trylock pthread_mutex_timedlock pthread_mutex_unlock
