@@ -1,35 +1,52 @@
 /* SPDX-License-Identifier: MIT */
-/* A first program: Alice's secret is there for Alice, and out of reach for code that runs for Bob. */
+/* A first program: each request is a guarded call. Alice can read her secret, and Bob's attempt ends only his call. */
 #include <err.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 #include <xpfo/fault.h>
+
+static void ask_backend(void *reply)
+{
+	usleep(5000); /* other tenants run meanwhile */
+	*(char *)reply = 'A';
+}
+
+static void load(void *out)
+{
+	char *secret = xpfo_malloc(1); /* in the tenant's memory, as this call's stack is */
+
+	if (!secret || xpfo_outside(ask_backend, secret, 1))
+		abort(); /* ends the call, not the process */
+	*(char **)out = secret;
+}
 
 static void peek(void *secret)
 {
 	printf("%s reads '%c'\n", xpfo_tenant_name(xpfo_current()), *(char *)secret);
 }
 
-int main(void)
+static void serve(struct xpfo_tenant *tenant, void (*request)(void *arg), void *arg)
 {
-	struct xpfo_tenant_opts opts = {.size = sizeof(opts), .name = "alice"};
-	struct xpfo_tenant *alice, *bob;
-	struct xpfo_pool *pool;
+	struct xpfo_call_opts opts = {.size = sizeof(opts), .flags = XPFO_CALL_CONTAIN_ALL, .cpu_ns = 1000000000};
 	struct xpfo_fault fault;
 
-	if (xpfo_pool_create(NULL, &pool) || xpfo_tenant_create(pool, &opts, &alice))
-		errx(1, "%s", xpfo_last_error());
-	opts.name = "bob";
-	if (xpfo_tenant_create(pool, &opts, &bob) || xpfo_enter(alice))
-		errx(1, "%s", xpfo_last_error());
+	if (xpfo_call_with(tenant, &opts, request, arg, &fault))
+		printf("stopped: %s\n", fault.kind ? fault.message : xpfo_last_error());
+}
 
-	char *secret = xpfo_malloc(1); /* in Alice's heap, which is open */
-	if (!secret)
-		err(1, "xpfo_malloc");
-	*secret = 'A';
-	peek(secret);
-	xpfo_leave(); /* from here on, every access to it faults */
+int main(void)
+{
+	struct xpfo_tenant *alice, *bob;
+	struct xpfo_pool *pool;
+	char *secret = NULL;
 
-	if (xpfo_call(bob, peek, secret, &fault))
-		printf("stopped: %s\n", fault.message);
+	if (xpfo_pool_create(NULL, &pool) ||
+	    xpfo_tenant_create(pool, &(struct xpfo_tenant_opts){.name = "alice"}, &alice) ||
+	    xpfo_tenant_create(pool, &(struct xpfo_tenant_opts){.name = "bob"}, &bob))
+		errx(1, "%s", xpfo_last_error());
+	serve(alice, load, &secret);
+	serve(alice, peek, secret);
+	serve(bob, peek, secret);
 	return xpfo_pool_destroy(pool) != 0;
 }
