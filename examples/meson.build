@@ -6,9 +6,9 @@ first_example = executable('first', 'first.c', dependencies: xpfo_dep)
 lua = dependency('lua5.4', 'lua-5.4', required: wanted, include_type: 'system')
 libevent = dependency('libevent', version: '>= 2.1', required: wanted)
 if lua.found()
-  script_deps = [xpfo_dep, lua, threads, cc.find_library('rt')]
+  script_deps = [xpfo_dep, lua, threads]
   script_dep = declare_dependency(
-    link_with: static_library('script', 'lua/library.c', 'lua/script.c', 'lua/watchdog.c', dependencies: script_deps),
+    link_with: static_library('script', 'lua/library.c', 'lua/script.c', dependencies: script_deps),
     dependencies: script_deps,
   )
   demo = executable('demo', 'lua/demo.c',

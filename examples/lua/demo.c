@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xpfo/fault.h>
 
 #include "script.h"
-#include "watchdog.h"
 
 #define ALICE SCRIPTS_DIR "/alice.lua"
 #define BOB SCRIPTS_DIR "/bob.lua"
@@ -43,16 +43,34 @@ static void show(const char *label, struct text text)
 		putchar('\n');
 }
 
-static bool call_handler(struct script *script, const char *label)
+struct request {
+	struct script *script;
+	const char *label;
+	const struct text *target; /* of an over-read, or NULL for an ordinary request */
+	bool ok;
+};
+
+/* The reply lies in the tenant's heap, so it is shown before the call ends. */
+static void answer(void *arg)
 {
+	struct request *request = arg;
 	struct text reply;
 
-	check(xpfo_enter(script->tenant));
-	bool ok = script_handle(script, "", &reply);
-	if (ok)
-		show(label, reply); /* the reply lies in the tenant's heap, so use it before leaving */
-	xpfo_leave();
-	return ok;
+	request->ok = request->target ? script_overread(request->script, *request->target, &reply)
+	                              : script_handle(request->script, "", &reply);
+	if (request->ok)
+		show(request->label, reply);
+}
+
+static bool serve(struct script *script, const char *label, const struct text *target)
+{
+	struct request request = {.script = script, .label = label, .target = target};
+
+	if (script->tenant)
+		check(xpfo_call(script->tenant, answer, &request, NULL));
+	else
+		answer(&request);
+	return request.ok;
 }
 
 static bool run_script(struct script *script)
@@ -60,7 +78,7 @@ static bool run_script(struct script *script)
 	struct xpfo_tenant_stats stats = {.size = sizeof(stats)};
 
 	printf("%s\n", script->name);
-	if (!script_start(script) || (script->has_handler && !call_handler(script, "handle() returned"))) {
+	if (!script_start(script) || (script->has_handler && !serve(script, "handle() returned", NULL))) {
 		printf("  failed: %s\n", script->error);
 		return false;
 	}
@@ -91,20 +109,14 @@ static bool run_scripts(struct xpfo_pool *pool, char **paths, int count)
 static bool overread(struct xpfo_pool *pool)
 {
 	struct script alice = describe(ALICE, pool), bob = describe(BOB, pool);
-	struct text loot;
 
 	if (!script_start(&alice) || !script_start(&bob))
 		errx(1, "%s%s", alice.error, bob.error);
-	if (pool)
-		check(xpfo_enter(bob.tenant));
-	bool leaked = script_overread(&bob, alice.secret, &loot);
-	if (leaked)
-		show("LEAKED", loot);
-	else
+	bool leaked = serve(&bob, "LEAKED", &alice.secret);
+	if (!leaked)
 		printf("  STOPPED: %s\n", bob.error);
-	xpfo_leave();
 
-	if (!leaked && !call_handler(&alice, "alice.lua is still served"))
+	if (!leaked && !serve(&alice, "alice.lua is still served", NULL))
 		errx(1, "%s", alice.error);
 	script_stop(&alice);
 	script_stop(&bob);
@@ -122,7 +134,6 @@ int main(int argc, char **argv)
 		fputs(usage, option == 'h' ? stdout : stderr);
 		return option == 'h' ? 0 : 2;
 	}
-	watchdog_start();
 	check(xpfo_pool_create(NULL, &pool));
 
 	puts("== Each script runs in a tenant of its own ==");
@@ -136,6 +147,5 @@ int main(int argc, char **argv)
 	ok &= !overread(pool);
 
 	check(xpfo_pool_destroy(pool));
-	watchdog_stop();
 	return !ok;
 }

@@ -6,6 +6,8 @@
 #include <err.h>
 #include <errno.h>
 #include <lauxlib.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +15,8 @@
 #include <xpfo/fault.h>
 
 #include "library.h"
-#include "watchdog.h"
+
+#define NS_PER_MS 1000000ULL
 
 /* One trip into the interpreter. */
 struct call {
@@ -21,41 +24,37 @@ struct call {
 	lua_CFunction body; /* gets this struct, and returns a string or nothing */
 	FILE *source;
 	struct text in, out;
-	bool ok, in_time;
+	bool ok;
 };
 
 /* This is all that Lua needs to live in a tenant. */
 static void *tenant_alloc(void *arg, void *ptr, size_t old_size, size_t size)
 {
-	void *block = NULL;
-
 	(void)arg;
 	(void)old_size;
-	watchdog_hold();
 	if (size)
-		block = ptr ? xpfo_realloc(ptr, size) : xpfo_malloc(size);
-	else
-		xpfo_free(ptr);
-	watchdog_release();
-	return block;
+		return ptr ? xpfo_realloc(ptr, size) : xpfo_malloc(size);
+	xpfo_free(ptr);
+	return NULL;
 }
 
 static void *malloc_alloc(void *arg, void *ptr, size_t old_size, size_t size)
 {
 	struct script *script = arg;
-	size_t others = script->malloc_bytes - (ptr ? old_size : 0);
-	void *block = NULL;
+	size_t before = script->malloc_bytes, others = before - (ptr ? old_size : 0);
 
 	if (size > script->max_bytes - others)
 		return NULL;
-	watchdog_hold();
-	if (size)
-		block = realloc(ptr, size);
-	else
+	/* The count comes first, because the time limit may end the call as realloc() or free() returns. */
+	script->malloc_bytes = others + size;
+	atomic_signal_fence(memory_order_seq_cst);
+	if (!size) {
 		free(ptr);
-	if (block || !size)
-		script->malloc_bytes = others + size;
-	watchdog_release();
+		return NULL;
+	}
+	void *block = realloc(ptr, size);
+	if (!block)
+		script->malloc_bytes = before;
 	return block;
 }
 
@@ -67,6 +66,12 @@ static bool set_error(struct script *script, const char *why)
 		if (iscntrl((unsigned char)*c))
 			*c = ' ';
 	return false;
+}
+
+static void destroy_tenant(struct xpfo_tenant *tenant)
+{
+	if (xpfo_tenant_destroy(tenant))
+		errx(1, "cannot destroy a tenant: %s", xpfo_last_error());
 }
 
 static void run_protected(void *arg)
@@ -93,36 +98,79 @@ static void run_protected(void *arg)
 		set_error(script, call->out.data ? call->out.data : "the script raised an error that is not a string");
 }
 
-static void run_timed(void *arg)
-{
-	struct call *call = arg;
+/*
+ * Only a guarded call has a time limit, and it needs a tenant. So an interpreter on malloc borrows an empty one, and
+ * leaves it at once. A program that always isolates needs nothing from here to the end of call_on_malloc().
+ */
+static struct xpfo_pool *empty_pool;
+static _Thread_local struct xpfo_tenant *empty_tenant;
 
-	call->in_time = watchdog_run(run_protected, call, call->script->limit_ms);
+struct errand {
+	void (*fn)(void *arg);
+	void *arg;
+};
+
+static void create_empty_pool(void)
+{
+	if (xpfo_pool_create(NULL, &empty_pool))
+		errx(1, "cannot create a pool for the time limit: %s", xpfo_last_error());
 }
 
-/* Three nets, from the inside out: Lua's errors, the time limit, and violations. */
+static void leave_and_run(void *arg)
+{
+	const struct errand *errand = arg;
+
+	xpfo_leave();
+	errand->fn(errand->arg);
+}
+
+/* A crash is not contained here, as it may have damaged the heap that all the scripts share. */
+static int call_on_malloc(const struct script *script, void (*fn)(void *arg), void *arg, struct xpfo_fault *fault)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct xpfo_call_opts opts = {
+		.size = sizeof(opts), .flags = XPFO_CALL_SHARED_STACK, .cpu_ns = script->limit_ms * NS_PER_MS};
+
+	pthread_once(&once, create_empty_pool);
+	int error = empty_tenant ? 0 : xpfo_tenant_create(empty_pool, NULL, &empty_tenant);
+	if (error)
+		return error;
+	error = xpfo_call_with(empty_tenant, &opts, leave_and_run, &(struct errand){fn, arg}, fault);
+	if (error == -EFAULT) {
+		destroy_tenant(empty_tenant);
+		empty_tenant = NULL;
+	}
+	return error;
+}
+
+/*
+ * Lua catches its own errors. The guarded call catches the rest: violations, crashes and the time limit. Lua's count
+ * hook would be a gentler limit, but it slows every instruction and never fires in a finalizer or a pattern match.
+ */
 static bool run(struct call call, struct text *out)
 {
 	struct script *script = call.script;
+	struct xpfo_call_opts opts = {
+		.size = sizeof(opts),
+		.flags = XPFO_CALL_CONTAIN_ALL,
+		.cpu_ns = script->limit_ms * NS_PER_MS,
+		.wait_ns = script->wait_ms * NS_PER_MS,
+	};
 	struct xpfo_fault fault;
-	int error = 0;
 
-	if (script->tenant)
-		error = xpfo_call(script->tenant, run_timed, &call, &fault);
-	else
-		run_timed(&call);
-	if (!error && call.in_time) {
+	fault.kind = XPFO_FAULT_NONE;
+	int error = script->tenant ? xpfo_call_with(script->tenant, &opts, run_protected, &call, &fault)
+	                           : call_on_malloc(script, run_protected, &call, &fault);
+	if (!error) {
 		*out = call.out;
 		return call.ok;
 	}
-
-	watchdog_cancel();
-	set_error(script, !error ? "time limit exceeded" : error == -EFAULT ? fault.message : xpfo_last_error());
 	/* Too damaged to close. A tenant gives its memory back anyway; on malloc it is lost, and still counted. */
-	script->lua = NULL;
-	if (script->tenant)
-		xpfo_tenant_retire(script->tenant, 0);
-	return false;
+	if (error == -EFAULT || error == -ECANCELED)
+		script->lua = NULL;
+	if (fault.kind == XPFO_FAULT_NONE)
+		return set_error(script, xpfo_last_error());
+	return set_error(script, fault.kind == XPFO_FAULT_TIMEOUT ? "time limit exceeded" : fault.message);
 }
 
 struct reader {
@@ -131,18 +179,15 @@ struct reader {
 	char buffer[4096];
 };
 
-/* luaL_loadfilex() would need the watchdog held throughout, and parsing can take any time. */
+/* luaL_loadfilex() would leave its file open if the time limit struck while it parsed. */
 static const char *read_source(lua_State *lua, void *arg, size_t *len)
 {
 	struct reader *reader = arg;
 	char *text = reader->buffer + 2; /* leaves room for a "--" */
 
-	watchdog_hold();
 	char *end = text + fread(text, 1, sizeof(reader->buffer) - 2, reader->call->source);
-	const char *why = ferror(reader->call->source) ? strerror(errno) : NULL;
-	watchdog_release();
-	if (why)
-		luaL_error(lua, "cannot read %s: %s", reader->call->script->path, why);
+	if (ferror(reader->call->source))
+		luaL_error(lua, "cannot read %s: %s", reader->call->script->path, strerror(errno));
 
 	if (!reader->begun) {
 		reader->begun = true;
@@ -219,9 +264,8 @@ static void close_lua(void *arg)
 void script_stop(struct script *script)
 {
 	if (script->lua && !script->tenant)
-		watchdog_run(close_lua, script, script->limit_ms); /* finalizers may loop */
-	if (xpfo_tenant_destroy(script->tenant))
-		errx(1, "cannot destroy a tenant: %s", xpfo_last_error());
+		call_on_malloc(script, close_lua, script, NULL); /* finalizers may loop */
+	destroy_tenant(script->tenant);
 	script->tenant = NULL;
 	script->lua = NULL;
 	script->secret = (struct text){0};

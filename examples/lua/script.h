@@ -12,7 +12,7 @@ struct text {
 	size_t len;
 };
 
-/* The caller fills the first group of fields and zeroes the rest. Its thread needs watchdog_start(). */
+/* The caller fills the first group of fields and zeroes the rest. */
 struct script {
 	const char *name;
 	const char *path;
@@ -20,6 +20,7 @@ struct script {
 	size_t max_bytes;
 	size_t max_output; /* bytes that each call may print */
 	unsigned limit_ms; /* of CPU time, for each call */
+	unsigned wait_ms;  /* for other threads' tenants to close, before a load; 0 means no limit */
 
 	struct xpfo_tenant *tenant; /* NULL on malloc; its user pointer is this script */
 	lua_State *lua;             /* NULL unless the script is running */
@@ -37,9 +38,9 @@ bool script_start(struct script *script);
 void script_stop(struct script *script);
 
 /*
- * These two are called on a running script, from inside its tenant, and *out lasts until the next call or the leave.
- * After a Lua error the script runs on. After a violation or at the time limit it is no longer running, and its tenant
- * is retired.
+ * These two are called on a running script, from inside its tenant, and *out lasts until the next call, or until the
+ * tenant closes. After a Lua error the script runs on. After a violation, a crash or the time limit it is no longer
+ * running, and its tenant is retired.
  */
 bool script_handle(struct script *script, const char *query, struct text *out);
 

@@ -8,10 +8,10 @@ endif
 examples_test = executable('examples',
   'demo_test.cc',
   'program.cc',
+  'script_test.cc',
   'server_input_test.cc',
   'server_test.cc',
   'server_time_test.cc',
-  'watchdog_test.cc',
   cpp_args: [
     '-DFIRST="@0@"'.format(first_example.full_path()),
     '-DDEMO="@0@"'.format(demo.full_path()),

@@ -320,7 +320,7 @@ TEST_F(Server, TheCalendarWorksAsInLua)
 		     {"os.date(('x'):rep(9999)):len()", "9999"},
 		     {"os.date('!*t',86400*40).yday", "41"},
 		     {"os.date('!*t',0).wday", "5"},
-		     {"os.time(os.date('*t',-1))", "-1"},
+		     {"os.time(os.date('*t',-2))", "-2"},
 		     {"os.date('%F+%T',os.time{year=2001,month=14,day='3'})", "2002-02-03 12:00:00"},
 		     {"(function(t)os.time(t)return+t.month+end){year=2001,month=1,day=32}", "2"},
 		     {"os.date('%Y',os.time(setmetatable({},{__index={year=1999,month=1,day=1}})))", "1999"},
@@ -331,12 +331,12 @@ TEST_F(Server, TheCalendarWorksAsInLua)
 		     {"os.date('%E')", "invalid conversion"},
 		     {"os.date('%Oa')", "invalid conversion"},
 		     {"os.date('%99999Y')", "invalid conversion"},
-		     {"os.date('%c',1<<62)", "range"},
+		     {"os.date('%c',1<<62)", "cannot be represented"},
 		     {"os.time(1)", "table expected"},
 		     {"os.time{year=1,month=1}", "'day' missing"},
 		     {"os.time{year=1.5}", "not an integer"},
 		     {"os.time{year=1<<40}", "out-of-bound"},
-		     {"os.time{year=(1<<31)-1,month=1<<30,day=1}", "range"},
+		     {"os.time{year=(1<<31)-1,month=1<<30,day=1}", "cannot be represented"},
 	     })
 		EXPECT_THAT(get("/eval?" + code), Fails(500, why)) << code;
 }

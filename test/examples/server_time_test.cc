@@ -65,7 +65,7 @@ TEST_F(ServerTime, TheLimitHoldsInAServerThatWasStartedWithItsSignalBlocked)
 
 	folder.write("a.lua", "function handle() local t = os.clock() repeat until os.clock() > t + 1 return 1 end");
 	sigemptyset(&ticks);
-	sigaddset(&ticks, SIGVTALRM);
+	sigaddset(&ticks, SIGXCPU);
 	ASSERT_EQ(pthread_sigmask(SIG_BLOCK, &ticks, &before), 0);
 	start({"--time-limit-ms=50"});
 	ASSERT_EQ(pthread_sigmask(SIG_SETMASK, &before, nullptr), 0);

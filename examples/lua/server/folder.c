@@ -47,6 +47,7 @@ static struct site *site_new(const struct folder *folder, const char *name, cons
 		.max_bytes = (size_t)options.cap_mib << 20,
 		.max_output = 1 << 20,
 		.limit_ms = options.time_limit_ms,
+		.wait_ms = options.timeout_ms,
 	};
 	site->label = must(evhttp_encode_uri(name));
 	site->file = *file;

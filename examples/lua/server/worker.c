@@ -4,7 +4,6 @@
 #include <stdint.h>
 #include <unistd.h>
 
-#include "../watchdog.h"
 #include "server.h"
 
 /* A process that stays on one CPU has no other CPU's TLB to flush when a tenant closes. */
@@ -108,7 +107,6 @@ static struct event_base *new_base(void)
 void worker_run(struct worker *worker)
 {
 	pin(worker->index);
-	watchdog_start();
 	worker->base = new_base();
 	worker->tenants = tenants_new(worker);
 	worker->relay = relay_new(worker);
@@ -122,5 +120,4 @@ void worker_run(struct worker *worker)
 	relay_free(worker->relay);
 	http_free(worker->http);
 	event_base_free(worker->base);
-	watchdog_stop();
 }
