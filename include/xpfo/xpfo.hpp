@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
-// libxpfo for C++17: owning handles, scopes and a memory resource. The contracts are those of <xpfo/xpfo.h>.
+// libxpfo for C++17: owning handles, guarded calls, scopes and a memory resource. The contracts are those of
+// <xpfo/xpfo.h> and <xpfo/fault.h>.
 //
 // A call that fails throws std::system_error, with xpfo_last_error() in its message. Handles convert to their C
 // pointers, so the rest of the C interface takes them as they are: xpfo::check(xpfo_tenant_trim(tenant)).
 #ifndef XPFO_XPFO_HPP
 #define XPFO_XPFO_HPP
 
+#include <xpfo/fault.h>
 #include <xpfo/hooks.h>
 #include <xpfo/xpfo.h>
 
@@ -13,11 +15,21 @@
 #include <cerrno>
 #include <chrono>
 #include <cstddef>
+#include <cstdlib>
+#include <cstring>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <memory_resource>
 #include <new>
+#include <optional>
 #include <system_error>
+#include <type_traits>
+#include <utility>
+
+#ifdef __GLIBCXX__
+#include <cxxabi.h>
+#endif
 
 namespace xpfo
 {
@@ -68,6 +80,123 @@ template <typename Stats, typename Handle> Stats stats(int (*get)(Handle *, Stat
 	check(get(handle, &result));
 	return result;
 }
+
+// A callable, and then what it returned or threw. An exception must not unwind through the C library.
+template <typename Callable> class task
+{
+public:
+	using result = std::invoke_result_t<Callable>;
+
+	template <typename Given> task(std::in_place_t, Given &&given) : callable_(std::forward<Given>(given)) {}
+
+	static void run(void *arg)
+	{
+		auto *self = static_cast<task *>(arg);
+		try {
+			self->invoke();
+		} catch (...) {
+			// Thread cancellation unwinds too. It is no C++ exception, so it has no pointer, and it must go
+			// on.
+			self->error_ = std::current_exception();
+			if (!self->error_)
+				throw;
+		}
+	}
+
+	result take()
+	{
+		if (error_)
+			std::rethrow_exception(error_);
+		// NOLINTBEGIN(bugprone-unchecked-optional-access): a callable that did not throw has returned.
+		if constexpr (std::is_reference_v<result>)
+			return static_cast<result>(**value_);
+		else if constexpr (!std::is_void_v<result>)
+			return std::move(*value_);
+		// NOLINTEND(bugprone-unchecked-optional-access)
+	}
+
+private:
+	void invoke()
+	{
+		if constexpr (std::is_void_v<result>) {
+			std::invoke(std::forward<Callable>(callable_));
+		} else if constexpr (std::is_reference_v<result>) {
+			result target = std::invoke(std::forward<Callable>(callable_));
+			value_ = std::addressof(target);
+		} else {
+			value_.emplace(std::invoke(std::forward<Callable>(callable_)));
+		}
+	}
+
+	Callable callable_;
+	std::optional<std::conditional_t<std::is_reference_v<result> || std::is_void_v<result>,
+	                                 std::add_pointer_t<result>, std::remove_cv_t<result>>>
+		value_;
+	std::exception_ptr error_;
+};
+
+// The thread's record of the exceptions that it is throwing and handling. A call that is abandoned in a throw or a
+// handler would leave its own there, where the caller's `throw;` and the next tenant would find them.
+class exception_state
+{
+#ifdef __GLIBCXX__
+public:
+	exception_state() noexcept { std::memcpy(&saved_, abi::__cxa_get_globals(), sizeof(saved_)); }
+	void restore() const noexcept { std::memcpy(abi::__cxa_get_globals(), &saved_, sizeof(saved_)); }
+
+private:
+	// The Itanium C++ ABI fixes this layout.
+	struct {
+		void *caught;
+		unsigned uncaught;
+	} saved_;
+#else
+public:
+	void restore() const noexcept {}
+#endif
+};
+
+// Room for a T in host memory, whatever operator new does. It is wiped and freed even if the guarded call is abandoned.
+template <typename T> class host_room
+{
+public:
+	host_room()
+	{
+		xpfo_hold_begin();
+		room_ = std::aligned_alloc(alignof(T), sizeof(T));
+		const int result = room_ ? xpfo_cleanup_push(discard, room_) : -ENOMEM;
+		registered_ = result == 0;
+		xpfo_hold_end();
+		if (result == -ENOMEM) {
+			std::free(room_);
+			throw std::bad_alloc();
+		}
+	}
+
+	host_room(const host_room &) = delete;
+	host_room &operator=(const host_room &) = delete;
+
+	~host_room()
+	{
+		xpfo_hold_begin();
+		if (registered_)
+			xpfo_cleanup_pop(false);
+		discard(room_);
+		xpfo_hold_end();
+	}
+
+	void *get() const noexcept { return room_; }
+
+private:
+	static void discard(void *room) noexcept
+	{
+		explicit_bzero(room, sizeof(T));
+		std::free(room);
+	}
+
+	void *room_;
+	bool registered_;
+};
 
 } // namespace detail
 
@@ -128,6 +257,58 @@ private:
 
 	std::unique_ptr<xpfo_tenant, detail::deleter> handle_;
 };
+
+// Thrown when a guarded call is abandoned. Its code is EFAULT.
+class fault : public std::system_error
+{
+public:
+	explicit fault(const xpfo_fault &details)
+	    : std::system_error(EFAULT, std::generic_category(), details.message), details_(details)
+	{
+	}
+
+	const xpfo_fault &details() const noexcept { return details_; }
+
+private:
+	xpfo_fault details_;
+};
+
+// Runs callable() as xpfo_call_with() does, and returns its result or rethrows its exception. opts.size is filled in.
+// The tenant may be closed by then, so neither should point into its memory.
+//
+// If the call is abandoned, this throws xpfo::fault, and the destructors of the abandoned frames do not run.
+template <typename Callable>
+std::invoke_result_t<Callable> call(xpfo_tenant *target, Callable &&callable, xpfo_call_opts opts = {})
+{
+	detail::task<Callable &&> task(std::in_place, std::forward<Callable>(callable));
+	const detail::exception_state exceptions;
+	xpfo_fault details;
+
+	opts.size = sizeof(opts);
+	const int result = xpfo_call_with(target, &opts, task.run, &task, &details);
+	if (result == -EFAULT) {
+		exceptions.restore();
+		throw fault(details);
+	}
+	check(result);
+	return task.take();
+}
+
+// Runs callable() as xpfo_outside() does, and returns its result or rethrows its exception. The callable is moved, or
+// copied if it is an lvalue, to host memory, and the result comes back through there.
+//
+// Capture by value: in a guarded call the caller's stack is closed meanwhile, like the rest of the tenant's memory.
+template <typename Callable> std::invoke_result_t<std::decay_t<Callable>> outside(Callable &&callable)
+{
+	using task = detail::task<std::decay_t<Callable>>;
+	const auto destroy = [](task *done) { done->~task(); };
+	const detail::host_room<task> room;
+	const std::unique_ptr<task, decltype(destroy)> moved(
+		::new (room.get()) task(std::in_place, std::forward<Callable>(callable)), destroy);
+
+	check(xpfo_outside(task::run, moved.get(), 0));
+	return moved->take();
+}
 
 // Keeps the thread inside a tenant until the end of the scope.
 class scoped_enter

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <optional>
+#include <pthread.h>
 #include <thread>
 #include <xpfo/xpfo.hpp>
 
@@ -132,6 +133,186 @@ TEST(Cxx, TheResourceServesOneTenant)
 		EXPECT_EQ(error_of([&] { numbers.reserve(2000); }), EPERM);
 	}
 	EXPECT_EQ(alice.stats().heap_bytes + bob.stats().heap_bytes, 0U);
+}
+
+class CxxCall : public testing::Test
+{
+protected:
+	template <typename Callable> xpfo_fault fault_of(Callable callable, xpfo_call_opts opts = {})
+	{
+		try {
+			xpfo::call(bob, callable, opts);
+		} catch (const xpfo::fault &fault) {
+			EXPECT_EQ(fault.code(), std::errc::bad_address);
+			EXPECT_THAT(fault.what(), testing::HasSubstr(fault.details().message));
+			return fault.details();
+		}
+		return {};
+	}
+
+	void write_to_alice() const { *static_cast<volatile char *>(secret) = 1; }
+
+	static int seven() { return 7; }
+
+	xpfo::pool pool{lane_opts()};
+	xpfo::tenant alice{pool, "alice"}, bob{pool, "bob"};
+	char *secret = alloc_block(alice, 1);
+};
+
+TEST_F(CxxCall, ReturnsAnyKindOfResult)
+{
+	int number = 0;
+
+	xpfo::call(bob, [&] { number = 1; });
+	EXPECT_EQ(number, 1);
+	EXPECT_EQ(xpfo::call(bob, seven), 7);
+	EXPECT_EQ(xpfo::call(bob, xpfo_current), bob.get());
+	EXPECT_EQ(&xpfo::call(bob, [&]() -> int & { return number; }), &number);
+	int &&moved = xpfo::call(bob, [&]() -> int && { return static_cast<int &&>(number); });
+	EXPECT_EQ(&moved, &number);
+	EXPECT_EQ(*xpfo::call(bob, [owned = std::make_unique<int>(3)]() mutable { return std::move(owned); }), 3);
+	EXPECT_EQ(xpfo_current(), nullptr);
+}
+
+TEST_F(CxxCall, RunsTheCallersOwnCallableOnTheTenantsStack)
+{
+	auto count = [calls = 0]() mutable { return ++calls; };
+
+	xpfo::call(bob, count);
+	EXPECT_EQ(count(), 2);
+	EXPECT_EQ(xpfo::call(bob, [] { return xpfo_owner(__builtin_frame_address(0)); }), bob.get());
+}
+
+TEST_F(CxxCall, AnExceptionReachesTheCallerAndTheTenantLivesOn)
+{
+	const auto held = std::make_shared<int>();
+	const auto thrower = [&] {
+		const std::vector<std::shared_ptr<int>> copies(2, held);
+		throw std::range_error("too far");
+	};
+
+	EXPECT_THAT([&] { xpfo::call(bob, thrower); }, testing::ThrowsMessage<std::range_error>("too far"));
+	EXPECT_THROW(xpfo::call(bob, [&] { xpfo::call(bob, thrower); }), std::range_error);
+	EXPECT_EQ(held.use_count(), 1);
+	EXPECT_EQ(xpfo_current(), nullptr);
+	EXPECT_EQ(xpfo::call(bob, seven), 7);
+}
+
+TEST_F(CxxCall, AnExceptionCanBeCaughtWithinTheCall)
+{
+	EXPECT_EQ(xpfo::call(bob, [] { return error_of([] { xpfo::check(-EIO); }); }), EIO);
+	EXPECT_FALSE(bob.stats().retired);
+}
+
+TEST_F(CxxCall, AnAbandonedCallThrowsItsFault)
+{
+	const xpfo_fault fault = fault_of([&] { write_to_alice(); });
+
+	EXPECT_EQ(fault.kind, XPFO_FAULT_WRITE);
+	EXPECT_EQ(fault.addr, secret);
+	EXPECT_EQ(fault.owner, alice.get());
+	EXPECT_EQ(error_of([&] { xpfo::call(bob, seven); }), ECANCELED);
+}
+
+TEST_F(CxxCall, OptionsApply)
+{
+	SKIP_UNLESS(!under_tsan, "ThreadSanitizer delivers signals when it chooses");
+	const std::atomic<bool> done = false;
+	const auto spin = [&] {
+		while (!done)
+			continue;
+	};
+	xpfo_call_opts opts{};
+
+	opts.flags = ~0U;
+	EXPECT_EQ(error_of([&] { xpfo::call(bob, seven, opts); }), EINVAL);
+	opts.flags = 0;
+	opts.cpu_ns = 1000000;
+	EXPECT_EQ(fault_of(spin, opts).kind, XPFO_FAULT_TIMEOUT);
+}
+
+TEST_F(CxxCall, ACallThatIsAbandonedInAHandlerLeavesNoExceptionBehind)
+{
+	SKIP_UNLESS(!under_asan, "the abandoned handler's exception does leak");
+	const auto fault_in_handler = [&] {
+		try {
+			throw std::range_error("bob's");
+		} catch (const std::range_error &) {
+			write_to_alice();
+		}
+	};
+
+	EXPECT_EQ(fault_of(fault_in_handler).kind, XPFO_FAULT_WRITE);
+	EXPECT_FALSE(std::current_exception());
+}
+
+TEST_F(CxxCall, CancellationUnwindsThroughACallAndThroughOutside)
+{
+	const auto cancel = [] {
+		pthread_cancel(pthread_self());
+		pthread_testcancel();
+	};
+	const auto held = std::make_shared<int>();
+
+	for (const bool steps_out : {false, true}) {
+		bool returned = false;
+		std::thread([&] {
+			xpfo::call(bob, [&] {
+				const std::vector<std::shared_ptr<int>> copies(2, held);
+				if (steps_out)
+					xpfo::outside([cancel, held] { cancel(); });
+				else
+					cancel();
+			});
+			returned = true;
+		}).join();
+		EXPECT_FALSE(returned);
+		EXPECT_EQ(held.use_count(), 1);
+		EXPECT_EQ(bob.stats().threads, 0U);
+	}
+	EXPECT_EQ(xpfo::call(bob, seven), 7);
+}
+
+TEST_F(CxxCall, OutsideCarriesTheCallableAndItsResult)
+{
+	struct alignas(256) Wide {
+		int number;
+	};
+	static int shared;
+
+	xpfo::call(bob, [&] {
+		EXPECT_EQ(xpfo::outside(xpfo_current), nullptr);
+		EXPECT_EQ(xpfo::outside([other = alice.get()] { return xpfo::call(other, seven); }), 7);
+		EXPECT_EQ(*xpfo::outside([owned = std::make_unique<int>(3)]() mutable { return std::move(owned); }), 3);
+		EXPECT_EQ(&xpfo::outside([]() -> int & { return shared; }), &shared);
+		EXPECT_EQ(xpfo::outside([wide = Wide{}] { return reinterpret_cast<uintptr_t>(&wide); }) % 256, 0U);
+		xpfo::outside([] { errno = EIO; });
+		EXPECT_EQ(errno, EIO);
+		EXPECT_EQ(xpfo_current(), bob.get());
+	});
+	EXPECT_EQ(xpfo::outside(seven), 7) << "in no tenant";
+}
+
+TEST_F(CxxCall, OutsideRethrowsInsideTheTenant)
+{
+	const auto step_out = [] { xpfo::outside([] { xpfo::check(-EIO); }); };
+
+	xpfo::call(bob, [&] {
+		EXPECT_EQ(error_of(step_out), EIO);
+		EXPECT_EQ(xpfo_current(), bob.get());
+	});
+	EXPECT_EQ(error_of([&] { xpfo::call(bob, step_out); }), EIO);
+}
+
+TEST_F(CxxCall, TheCallersStackIsClosedOutside)
+{
+	const xpfo_fault fault = fault_of([] {
+		auto *frame = static_cast<volatile char *>(__builtin_frame_address(0));
+		xpfo::outside([frame]() -> char { return *frame; });
+	});
+
+	EXPECT_EQ(fault.kind, XPFO_FAULT_READ);
+	EXPECT_EQ(fault.owner, bob.get());
 }
 
 } // namespace
