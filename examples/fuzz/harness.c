@@ -3,6 +3,8 @@
  * A libFuzzer harness that gives each input a fresh tenant, so that nothing one input leaves behind can reach the
  * next. The parser has a planted bug. docs/sanitizers.md has the commands.
  *
+ * It makes no guarded call, because a fuzzer wants the process to die on the spot.
+ *
  * -DPLAIN_MALLOC leaves libxpfo out and -DBUG_FIXED the bug, for comparing speeds.
  */
 #include <stdint.h>

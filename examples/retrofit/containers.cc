@@ -11,13 +11,15 @@ try {
 	const xpfo::tenant alice(pool, "alice", 1 << 20);
 	xpfo::memory_resource heap(alice);
 
-	// Declared before the map, so that the map is destroyed inside.
-	const xpfo::scoped_enter inside(alice);
-	std::pmr::map<std::pmr::string, std::pmr::string> sessions(&heap);
-	const auto &token = sessions.emplace("token", "s3cret").first->second;
+	// The map lies on the call's stack, which is Alice's memory too, and is destroyed before the call ends.
+	const bool is_private = xpfo::call(alice, [&] {
+		std::pmr::map<std::pmr::string, std::pmr::string> sessions(&heap);
+		const auto &token = sessions.emplace("token", "s3cret").first->second;
 
-	std::printf("%s holds %zu bytes\n", alice.name(), alice.stats().heap_bytes);
-	return xpfo_owner(token.data()) == alice ? 0 : 1;
+		std::printf("%s holds %zu bytes\n", alice.name(), alice.stats().heap_bytes);
+		return xpfo_owner(token.data()) == alice;
+	});
+	return is_private ? 0 : 1;
 } catch (const std::exception &error) {
 	std::fprintf(stderr, "%s\n", error.what());
 	return 1;

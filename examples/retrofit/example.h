@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xpfo/xpfo.h>
+#include <xpfo/fault.h>
 
 static inline void must(int err)
 {
@@ -14,6 +14,19 @@ static inline void must(int err)
 		fprintf(stderr, "%s: %s\n", strerror(-err), xpfo_last_error());
 		exit(1);
 	}
+}
+
+/* A server would destroy the tenant of an abandoned call, and serve on. */
+static inline void must_call(struct xpfo_tenant *tenant, void (*fn)(void *arg), void *arg)
+{
+	struct xpfo_fault fault;
+	int err = xpfo_call(tenant, fn, arg, &fault);
+
+	if (fault.kind != XPFO_FAULT_NONE) {
+		fprintf(stderr, "%s\n", fault.message);
+		exit(1);
+	}
+	must(err);
 }
 
 static inline void claim(bool holds, const char *what)

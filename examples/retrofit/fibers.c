@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* A fiber leaves its tenant when it yields, and enters it again on whichever thread resumes it. */
+/*
+ * A fiber leaves its tenant when it yields, and enters it again on whichever thread resumes it. It cannot yield in a
+ * guarded call, which belongs to one thread.
+ */
 #include "example.h"
 
 #include <pthread.h>

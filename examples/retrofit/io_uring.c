@@ -20,15 +20,23 @@ struct connection {
 	size_t size;
 };
 
+struct request {
+	unsigned char *text;
+	size_t len;
+};
+
+static void shout(void *arg)
+{
+	const struct request *request = arg;
+
+	for (size_t i = 0; i < request->len; i++)
+		request->text[i] = (unsigned char)toupper(request->text[i]);
+}
+
 /* The only time that the tenant is open for a request. */
 static void handle(const struct connection *conn, size_t len)
 {
-	unsigned char *text = conn->buffer;
-
-	must(xpfo_enter(conn->tenant));
-	for (size_t i = 0; i < len; i++)
-		text[i] = (unsigned char)toupper(text[i]);
-	xpfo_leave();
+	must_call(conn->tenant, shout, &(struct request){conn->buffer, len});
 }
 
 static int submit_and_wait(struct io_uring *ring)

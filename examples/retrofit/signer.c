@@ -3,8 +3,8 @@
  * Keeps private keys in tenants, and OpenSSL's shared state out of them.
  *
  * OpenSSL makes shared state lazily, in whichever heap is current, and the next tenant would fault on it. There are
- * three kinds. What is made once for the process, signer_init() makes. What is made once for each thread, enter() makes
- * in a host scope. Error records and caches can be made by any call, so the hooks tell them by their source file.
+ * three kinds. What is made once for the process, signer_init() makes. What is made once for each thread, call() makes
+ * beforehand. Error records and caches can be made by any call, so the hooks tell them by their source file.
  */
 #include "signer.h"
 
@@ -14,12 +14,14 @@
 #include <openssl/evp.h>
 #include <openssl/pem.h>
 #include <openssl/rand.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <xpfo/fault.h>
 #include <xpfo/hooks.h>
 
-#define PEM_MAX (32 << 10)   /* an RSA key of 16,384 bits takes 13 KiB */
-#define STACK_USE (32 << 10) /* more than OpenSSL takes to parse a key or sign */
+#define PEM_MAX (32 << 10) /* an RSA key of 16,384 bits takes 13 KiB */
 
 /* Anything not listed goes to the tenant, so a gap here is a fault with a report, and never a silent leak. */
 static bool is_shared_state(const char *file)
@@ -114,29 +116,23 @@ bool signer_init(void)
 	       OPENSSL_init_crypto(tables, NULL) == 1 && rehearse();
 }
 
-static bool enter(struct xpfo_tenant *tenant)
+/* OpenSSL's dead frames may hold values computed from the key. A guarded call leaves them on the tenant's stack. */
+static bool call(struct xpfo_tenant *tenant, void (*fn)(void *arg), void *arg)
 {
-	if (xpfo_enter(tenant) != 0)
+	struct xpfo_fault fault;
+
+	/* This thread's error queue and random generators outlive the call, and are freed when the thread exits. */
+	ERR_clear_error();
+	if (!RAND_get0_private(NULL) || !RAND_get0_public(NULL))
 		return false;
 
-	/* This thread's error queue and random generators outlive the visit, and are freed when the thread exits. */
-	xpfo_host_scope_begin();
-	ERR_clear_error();
-	bool ready = RAND_get0_private(NULL) && RAND_get0_public(NULL);
-	xpfo_host_scope_end();
-
-	if (!ready)
-		xpfo_leave();
-	return ready;
-}
-
-/* Stacks are shared by all tenants, and OpenSSL's dead frames may hold values computed from the key. */
-static __attribute__((noinline, no_sanitize_address)) void wipe_stack_and_leave(void)
-{
-	char dead_frames[STACK_USE];
-
-	explicit_bzero(dead_frames, sizeof(dead_frames));
-	xpfo_leave();
+	int err = xpfo_call(tenant, fn, arg, &fault);
+	/* An abandoned call may hold one of OpenSSL's global locks, so no key can be served after it. */
+	if (err == -EFAULT) {
+		fprintf(stderr, "signer: %s\n", fault.message);
+		abort();
+	}
+	return err == 0;
 }
 
 /* Returns the length, or 0 on an error or if the file fills the buffer. stdio would keep a copy in host memory. */
@@ -154,35 +150,57 @@ static size_t read_all(int fd, char *buffer, size_t size)
 	return 0;
 }
 
+struct loading {
+	int fd;
+	EVP_PKEY *key;
+};
+
+static void load_inside(void *arg)
+{
+	struct loading *job = arg;
+	char *pem = OPENSSL_malloc(PEM_MAX);
+
+	job->key = pem ? parse(pem, read_all(job->fd, pem, PEM_MAX)) : NULL;
+	OPENSSL_clear_free(pem, PEM_MAX);
+}
+
 EVP_PKEY *signer_load(struct xpfo_tenant *tenant, int fd)
 {
-	if (!enter(tenant))
-		return NULL;
+	struct loading job = {.fd = fd};
 
-	char *pem = OPENSSL_malloc(PEM_MAX);
-	EVP_PKEY *key = pem ? parse(pem, read_all(fd, pem, PEM_MAX)) : NULL;
-	OPENSSL_clear_free(pem, PEM_MAX);
-	wipe_stack_and_leave();
-	return key;
+	return call(tenant, load_inside, &job) ? job.key : NULL;
+}
+
+struct signing {
+	EVP_PKEY *key;
+	const void *message;
+	size_t message_len;
+	unsigned char *signature;
+	size_t *len;
+	bool done;
+};
+
+static void sign_inside(void *arg)
+{
+	struct signing *job = arg;
+
+	job->done = sign(job->key, job->message, job->message_len, job->signature, job->len);
 }
 
 bool signer_sign(struct xpfo_tenant *tenant, EVP_PKEY *key, const void *message, size_t message_len,
                  unsigned char *signature, size_t *len)
 {
-	if (!enter(tenant))
-		return false;
+	struct signing job = {key, message, message_len, signature, len, false};
 
-	bool done = sign(key, message, message_len, signature, len);
-	wipe_stack_and_leave();
-	return done;
+	return call(tenant, sign_inside, &job) && job.done;
+}
+
+static void free_inside(void *key)
+{
+	EVP_PKEY_free(key);
 }
 
 bool signer_free(struct xpfo_tenant *tenant, EVP_PKEY *key)
 {
-	if (!enter(tenant))
-		return false;
-
-	EVP_PKEY_free(key);
-	xpfo_leave();
-	return true;
+	return call(tenant, free_inside, key);
 }

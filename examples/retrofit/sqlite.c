@@ -65,30 +65,43 @@ static int refuse_files(void *unused, int action, const char *name, const char *
 struct client {
 	struct xpfo_tenant *tenant;
 	sqlite3 *db;
+	const char *sql;
+	int status;
 	char answer[64];
 };
 
-static bool open_database(struct client *client)
+static void open_inside(void *arg)
 {
+	struct client *client = arg;
 	int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_PRIVATECACHE;
 
-	must(xpfo_enter(client->tenant));
-	bool opened = sqlite3_open_v2(":memory:", &client->db, flags, NULL) == SQLITE_OK &&
-	              sqlite3_exec(client->db, "PRAGMA temp_store = MEMORY", NULL, NULL, NULL) == SQLITE_OK &&
-	              sqlite3_set_authorizer(client->db, refuse_files, NULL) == SQLITE_OK;
-	xpfo_leave();
-	return opened;
+	client->status = sqlite3_open_v2(":memory:", &client->db, flags, NULL);
+	if (client->status == SQLITE_OK)
+		client->status = sqlite3_exec(client->db, "PRAGMA temp_store = MEMORY", NULL, NULL, NULL);
+	if (client->status == SQLITE_OK)
+		client->status = sqlite3_set_authorizer(client->db, refuse_files, NULL);
+}
+
+static bool open_database(struct client *client)
+{
+	must_call(client->tenant, open_inside, client);
+	return client->status == SQLITE_OK;
+}
+
+static void close_inside(void *arg)
+{
+	struct client *client = arg;
+
+	client->status = sqlite3_close(client->db);
 }
 
 static bool close_database(struct client *client)
 {
-	must(xpfo_enter(client->tenant));
-	int status = sqlite3_close(client->db);
-	xpfo_leave();
-	return status == SQLITE_OK;
+	must_call(client->tenant, close_inside, client);
+	return client->status == SQLITE_OK;
 }
 
-/* Results are tenant memory: copy them out before leaving. */
+/* Results are tenant memory: copy them out before the call ends. */
 static int keep_answer(void *arg, int columns, char **values, char **names)
 {
 	struct client *client = arg;
@@ -98,12 +111,18 @@ static int keep_answer(void *arg, int columns, char **values, char **names)
 	return 0;
 }
 
+static void run_inside(void *arg)
+{
+	struct client *client = arg;
+
+	client->status = sqlite3_exec(client->db, client->sql, keep_answer, client, NULL);
+}
+
 static int run(struct client *client, const char *sql)
 {
-	must(xpfo_enter(client->tenant));
-	int status = sqlite3_exec(client->db, sql, keep_answer, client, NULL);
-	xpfo_leave();
-	return status;
+	client->sql = sql;
+	must_call(client->tenant, run_inside, client);
+	return client->status;
 }
 
 static bool answers(struct client *client, const char *sql, const char *expected)

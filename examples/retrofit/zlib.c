@@ -9,6 +9,7 @@ struct client {
 	struct xpfo_tenant *tenant;
 	const char *line;
 	z_stream deflater;
+	int flush, status; /* zlib's argument and result */
 	unsigned char packed[256];
 };
 
@@ -24,6 +25,13 @@ static void tenant_free(void *opaque, void *ptr)
 	xpfo_free(ptr);
 }
 
+static void start_inside(void *arg)
+{
+	struct client *client = arg;
+
+	client->status = deflateInit(&client->deflater, Z_DEFAULT_COMPRESSION);
+}
+
 static int start(struct client *client)
 {
 	client->deflater = (z_stream){
@@ -32,22 +40,26 @@ static int start(struct client *client)
 		.next_out = client->packed,
 		.avail_out = sizeof(client->packed),
 	};
-	must(xpfo_enter(client->tenant));
-	int status = deflateInit(&client->deflater, Z_DEFAULT_COMPRESSION);
-	xpfo_leave();
-	return status;
+	must_call(client->tenant, start_inside, client);
+	return client->status;
+}
+
+static void feed_inside(void *arg)
+{
+	struct client *client = arg;
+
+	client->status = deflate(&client->deflater, client->flush);
+	if (client->status == Z_STREAM_END)
+		client->status = deflateEnd(&client->deflater);
 }
 
 static int feed(struct client *client, int flush)
 {
 	client->deflater.next_in = (const unsigned char *)client->line;
 	client->deflater.avail_in = (unsigned)strlen(client->line);
-	must(xpfo_enter(client->tenant));
-	int status = deflate(&client->deflater, flush);
-	if (status == Z_STREAM_END)
-		status = deflateEnd(&client->deflater);
-	xpfo_leave();
-	return status;
+	client->flush = flush;
+	must_call(client->tenant, feed_inside, client);
+	return client->status;
 }
 
 static bool unpacks_to_lines(const struct client *client, size_t lines)
