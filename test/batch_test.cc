@@ -78,7 +78,7 @@ protected:
 		return poll(&fd, 1, timeout_ms) == 1 && fd.revents == POLLIN;
 	}
 
-	xpfo_batch_opts settings = {sizeof(settings), 0, XPFO_FOREVER, 0};
+	xpfo_batch_opts settings = {sizeof(settings), 0, XPFO_FOREVER, 0, 0};
 	xpfo_batch *batch = nullptr;
 	xpfo_tenant *a = nullptr, *b = nullptr;
 	Log log;

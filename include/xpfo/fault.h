@@ -76,7 +76,7 @@ struct xpfo_call_opts {
 	size_t size;                /* sizeof(struct xpfo_call_opts) */
 	unsigned flags;             /* of enum xpfo_call_flags */
 	unsigned long long cpu_ns;  /* limit on the thread's CPU time; default none */
-	unsigned long long wait_ns; /* limit on the wait to enter; default none */
+	unsigned long long wait_ns; /* limit on the wait to enter, but not on coming back in; default none */
 };
 
 /*
@@ -85,9 +85,13 @@ struct xpfo_call_opts {
  * XPFO_CALL_CONTAIN_ALL takes over SIGFPE, SIGILL, SIGTRAP and SIGABRT too. Any of them that fn causes, and any SIGSEGV
  * or SIGBUS, abandons the call. A crash within malloc or free still ends the process, as the host's heap is corrupt.
  *
+ * Under XPFO_CALL_SHARED_STACK an overflow ends the process, unless XPFO_CALL_CONTAIN_ALL is set too. fn may leave the
+ * tenant, and its guard and limit go on, unless the caller is itself on the tenant's stack.
+ *
  * cpu_ns takes over SIGXCPU. The kernel checks the limit at each of its ticks, every 1 to 10 ms. If the thread is then
- * in libc or libxpfo, the call is abandoned as that function returns. Time in xpfo_outside() counts, but is never cut
- * short. A call within another is bound by the outer one's limit and XPFO_CALL_CONTAIN_ALL as well.
+ * in libc or libxpfo, the call is abandoned as that function returns; only callbacks of sorts and searches are cut
+ * short. Time in xpfo_outside() counts, but is never cut short. A call within another is bound by the outer one's limit
+ * and XPFO_CALL_CONTAIN_ALL as well.
  *
  * Returns as xpfo_call() does; -ETIMEDOUT after wait_ns; -EINVAL for a bad option; or -EAGAIN if there is no timer for
  * cpu_ns.

@@ -240,7 +240,7 @@ struct xpfo_tenant_opts {
 	void *user;       /* for xpfo_tenant_user() */
 	unsigned flags;   /* of enum xpfo_tenant_flags */
 	unsigned node;
-	size_t stack_bytes; /* of each stack that its calls run on, from 16 KiB to 1 GiB; default 8 MiB */
+	size_t stack_bytes; /* of each stack of its calls, outside its cap; 16 KiB to 1 GiB; default 8 MiB */
 };
 
 /* A tenant's memory now, and its events since it was created. */

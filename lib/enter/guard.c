@@ -6,10 +6,16 @@
 
 #include "enter/guard.h"
 
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "enter/kmap.h"
 #include "enter/private.h"
 #include "enter/thread.h"
+#include "pages/stack.h"
 #include "util/memory.h"
+
+#define JUMP_ROOM (16 * KIB)
 
 /* In host memory, out of the reach of a tenant's overruns. */
 struct cleanup {
@@ -46,6 +52,7 @@ bool guard_run(struct guard *guard, void (*fn)(void *arg), void *arg)
 
 	guard->holds = 0;
 	guard->overdue = false;
+	guard->stopped_at = NULL;
 	guard->first_cleanup = self.cleanup_count;
 	guard->lease = self.lease;
 	guard->fault.kind = XPFO_FAULT_NONE;
@@ -75,22 +82,52 @@ bool guard_run(struct guard *guard, void (*fn)(void *arg), void *arg)
 	return false;
 }
 
+static void jump(void *arg)
+{
+	struct guard *guard = arg;
+
+	if (self.lease != guard->lease)
+		os_stay_will_jump(&self.lease->stay);
+	os_clear_registers();
+	siglongjmp(guard->back, 1);
+}
+
+/* Where the tenant's stack has room below the code that was interrupted; NULL if that was not on it. */
+static char *room_below(struct lease *lease, const char *sp)
+{
+	if (!lease || offset_from(lease->stay.floor - STACK_RESERVE, sp) >= STACK_RESERVE + lease->tenant->stack_bytes)
+		return NULL;
+	if (sp < lease->stay.floor + JUMP_ROOM && !stack_open_reserve(lease->tenant, lease->stack))
+		return NULL;
+	return sp < lease->stay.floor - STACK_RESERVE + JUMP_ROOM ? NULL : (char *)sp;
+}
+
 void guard_abandon(void)
 {
-	struct guard *guard = self.guard;
+	struct guard *guard = guard_current();
 
+	/* The call was to end on its way out of fork(), and this is the child. It must not go on as the server. */
+	if (!guard)
+		_exit(127);
 	/* Clean-ups run on top of the abandoned frames, which they may want to read. One that faults comes back here.
 	 */
 	guard->holds++;
 	store_release(&self.in_heap, false);
 	thread_reset_rights();
+	/* If it cannot be opened, they have what is left of the stack. */
+	if (self.cleanup_count > guard->first_cleanup && private_holds(self.lease, __builtin_frame_address(0)))
+		stack_open_reserve(self.lease->tenant, self.lease->stack);
 	while (self.cleanup_count > guard->first_cleanup)
 		xpfo_cleanup_pop(true);
 	self.guard = NULL;
-	if (self.lease != guard->lease)
-		os_stay_will_jump(&self.lease->stay);
-	os_clear_registers();
-	siglongjmp(guard->back, 1);
+
+	/* libc unlocks the stream of a printf that is jumped over, but only if the jump starts below its frames. */
+	char *below = os_altstack_is_current() ? room_below(self.lease, guard->stopped_at) : NULL;
+
+	if (below)
+		os_go_below(below, jump, guard);
+	jump(guard);
+	abort();
 }
 
 int xpfo_cleanup_push(void (*fn)(void *arg), void *arg)

@@ -13,8 +13,9 @@ struct guard {
 	volatile unsigned holds; /* while there are any, the time limit waits */
 	volatile bool overdue;   /* it has waited */
 	unsigned first_cleanup;
-	struct lease *lease; /* the stack that it began on */
-	const void *base;    /* the frame that it began in */
+	struct lease *lease;    /* the stack that it began on */
+	const void *base;       /* the frame that it began in */
+	const char *stopped_at; /* the stack pointer at the last signal that was not on the alternate stack */
 	sigjmp_buf back;
 	struct xpfo_fault fault; /* the caller's own may be out of a signal handler's reach */
 };

@@ -20,6 +20,7 @@ struct outing {
 	void *arg;
 	size_t len;
 	struct xpfo_tenant *tenant;
+	struct xpfo_tenant *outer; /* that the thread had stepped out of before */
 	struct lease *lease;
 	unsigned signals; /* of the guarded call that it is part of, or 0 */
 	int err, fn_errno;
@@ -64,6 +65,7 @@ static void come_back(struct outing *outing)
 			die("xpfo_outside() cannot come back: the process stays at vm.max_map_count");
 	}
 	gate_expect(outing->tenant, false);
+	self.stepped_out_of = outing->outer;
 }
 
 /* The handlers and destructors further up must find their tenant open. */
@@ -104,6 +106,8 @@ static void go(void *arg)
 		stack_hide(outing->tenant, outing->lease->stack);
 	os_altstack_wipe();
 	gate_expect(outing->tenant, true);
+	outing->outer = self.stepped_out_of;
+	self.stepped_out_of = outing->tenant;
 	xpfo_leave();
 	errno = outing->fn_errno;
 	run(outing, &guard);

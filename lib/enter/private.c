@@ -8,28 +8,35 @@
 /* The most that the heap's slow paths need, with libc's malloc and pthread_create under them. */
 #define HEAP_ROOM (12 * KIB)
 
-/* Set for the length of a fork. A child keeps the second. */
-static THREAD_LOCAL struct lease *forking;
-static THREAD_LOCAL struct range lent;
+/* A fork that lends out a stack has this to itself, so that no other thread's child inherits the copy. */
+static pthread_rwlock_t forks = PTHREAD_RWLOCK_INITIALIZER;
+static THREAD_LOCAL unsigned handlers_begun;
+static THREAD_LOCAL struct lease *lending;
+static THREAD_LOCAL struct range lent; /* a child keeps this */
 
 static void lend(void *unused)
 {
 	(void)unused;
-	stack_lend_copy(forking->tenant, forking->stack);
+	stack_lend_copy(lending->tenant, lending->stack, lending->stay.away_sp);
 }
 
 static void take_back(void *unused)
 {
 	(void)unused;
-	stack_take_copy_back(forking->tenant, forking->stack, forking->stay.away_sp);
+	stack_take_copy_back(lending->tenant, lending->stack, lending->stay.away_sp);
 }
 
 static void before_fork(void)
 {
-	if (!thread_is_fresh() || !self.lease || forking == self.lease)
+	if (handlers_begun++)
 		return;
-	forking = self.lease;
-	lent = (struct range){forking->stay.floor, forking->tenant->stack_bytes};
+	lending = thread_is_fresh() ? self.lease : NULL;
+	if (!lending) {
+		pthread_rwlock_rdlock(&forks);
+		return;
+	}
+	pthread_rwlock_wrlock(&forks);
+	lent = (struct range){lending->stay.floor, lending->tenant->stack_bytes};
 	private_visit_home(lend, NULL);
 }
 
@@ -37,17 +44,21 @@ static void after_fork(void)
 {
 	int saved = errno;
 
-	if (forking) {
+	/* A fork that was under way when the handlers were registered may run only this one. */
+	if (!handlers_begun || --handlers_begun)
+		return;
+	if (lending) {
 		private_visit_home(take_back, NULL);
-		forking = NULL;
 		lent = (struct range){0};
 	}
+	pthread_rwlock_unlock(&forks);
 	errno = saved;
 }
 
 static void in_child(void)
 {
-	forking = NULL;
+	handlers_begun = 0;
+	forks = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
 }
 
 struct range private_inherited(void)
@@ -104,12 +115,22 @@ void private_run(struct lease *lease, void (*fn)(void *arg), void *arg)
 	self.lease = NULL;
 }
 
+/* Makes an overflow happen while there is still a guard to end. */
+static NOINLINE __attribute__((no_sanitize("address"))) void probe_for_the_way(void)
+{
+	volatile char room[KIB];
+
+	room[0] = 0;
+	(void)room[0];
+}
+
 void private_visit_home(void (*fn)(void *arg), void *arg)
 {
 	struct lease *lease = self.lease;
 	struct guard *guard = self.guard;
 	unsigned generation = self.generation;
 
+	probe_for_the_way();
 	/* No fault or time limit may jump from there straight back to the guard. */
 	self.guard = NULL;
 	self.lease = NULL;

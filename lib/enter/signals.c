@@ -20,6 +20,8 @@
 /* On a stack whose bounds are not known, a fault this close to the stack pointer is taken for an overflow. */
 #define NEAR_SP (64 * KIB)
 
+#define SIGNAL_FRAME (12 * KIB)
+
 static struct os_frames frames_under(struct guard *guard, const struct os_signal *signal)
 {
 	/* A handler starts without the key to the stack that is to be read. */
@@ -39,6 +41,7 @@ static void note_timeout(struct guard *guard)
 
 static enum os_verdict on_timer(struct guard *guard, const struct os_signal *signal)
 {
+	os_timer_repeat();
 	if (!guard || !(guard->signals & OS_TIMER))
 		return OS_RESUME;
 	guard->overdue = true;
@@ -70,7 +73,7 @@ static enum os_verdict on_overflow(struct guard *guard, struct lease *lease, con
 
 	struct os_frames frames = frames_under(guard, signal);
 
-	if (!frames.exit || offset_from(addr, lease->stay.floor) > STACK_RESERVE ||
+	if (!frames.exit || offset_from(addr, lease->stay.floor) > STACK_RESERVE || lease->stack->reserve_open ||
 	    !stack_open_reserve(lease->tenant, lease->stack))
 		guard_abandon();
 	os_divert(frames);
@@ -119,6 +122,9 @@ static enum os_verdict on_fault(struct guard *guard, const struct os_signal *sig
 	if (private_holds(lease, addr) && lease->tenant->entry.key != OS_NO_KEY &&
 	    os_key_allow_on_return(signal->context, lease->tenant->entry.key))
 		return OS_RESUME;
+	/* The frame of another signal did not fit. */
+	if (lease && signal->info->si_code == SI_KERNEL && offset_from(lease->stay.floor, signal->sp) < SIGNAL_FRAME)
+		return on_overflow(guard, lease, signal);
 	if (lease && addr < lease->stay.floor &&
 	    offset_from(addr, lease->stay.top) <= extent_preamble(lease->stack->extent))
 		return on_overflow(guard, lease, signal);
@@ -132,6 +138,8 @@ static enum os_verdict on_signal(const struct os_signal *signal)
 
 	if (info->si_signo == SIGSEGV || info->si_signo == SIGBUS)
 		os_unwind_give_up();
+	if (guard && !os_altstack_holds(signal->sp))
+		guard->stopped_at = signal->sp;
 	switch (info->si_signo) {
 	case SIGXCPU:
 		return os_timer_sent(info) ? on_timer(guard, signal) : OS_PASS_ON;

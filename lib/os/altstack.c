@@ -21,12 +21,11 @@ static THREAD_LOCAL char *base;
 static int create(void)
 {
 	char *all;
-	int err = os_reserve(GUARD + SIZE, &all);
+	int err = os_map_private(GUARD + SIZE, OS_NO_KEY, &all);
 
 	if (err)
 		return err;
-	if ((err = os_protect(all + GUARD, SIZE, OS_OPEN, OS_NO_KEY)) ||
-	    (madvise(all + GUARD, SIZE, MADV_DONTDUMP) && (err = os_fail_mapping())))
+	if ((err = os_protect(all, GUARD, OS_CLOSED, OS_NO_KEY)))
 		os_unreserve(all, GUARD + SIZE);
 	else
 		base = all + GUARD;
@@ -53,9 +52,9 @@ int os_altstack_arm(stack_t *theirs)
 	return 0;
 }
 
-bool os_altstack_is_current(void)
+bool os_altstack_holds(const void *addr)
 {
-	return base && offset_from(base, __builtin_frame_address(0)) < SIZE;
+	return base && offset_from(base, addr) < SIZE;
 }
 
 __attribute__((no_sanitize("address", "thread"))) static bool was_used(void)

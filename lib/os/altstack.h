@@ -18,7 +18,12 @@ void os_altstack_disarm(const stack_t *theirs);
 /* Does nothing while the thread is running on it. */
 void os_altstack_wipe(void);
 
-bool os_altstack_is_current(void);
+bool os_altstack_holds(const void *addr);
+
+static inline bool os_altstack_is_current(void)
+{
+	return os_altstack_holds(__builtin_frame_address(0));
+}
 
 /* The thread is ending. */
 void os_altstack_free(void);

@@ -88,13 +88,19 @@ int os_keep_from_children(void *addr, size_t len)
 	return madvise(addr, len, MADV_DONTFORK) ? os_fail_mapping() : 0;
 }
 
-int os_replace_with_private(char *addr, size_t len)
+int os_map_private(size_t len, int key, char **out)
 {
-	if (mmap(addr, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) ==
-	            MAP_FAILED ||
-	    madvise(addr, len, MADV_DONTDUMP))
-		return os_fail_mapping();
-	return 0;
+	int err = os_reserve(len, out);
+
+	if (!err && ((err = os_protect(*out, len, OS_OPEN, key)) ||
+	             (madvise(*out, len, MADV_DONTDUMP) && (err = os_fail_mapping()))))
+		os_unreserve(*out, len);
+	return err;
+}
+
+int os_move(char *from, size_t len, char *to)
+{
+	return mremap(from, len, len, MREMAP_MAYMOVE | MREMAP_FIXED, to) == MAP_FAILED ? os_fail_mapping() : 0;
 }
 
 bool os_set_fence(void *addr, size_t len, bool fence)

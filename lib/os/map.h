@@ -40,8 +40,11 @@ void os_unreserve(char *addr, size_t len);
 /* Replaces whatever is mapped in a range with such space, which children do not inherit. */
 bool os_reserve_again(char *addr, size_t len);
 
-/* Puts open, private, zeroed memory in the place of a range. Children inherit it, and core dumps do not show it. */
-MUST_USE int os_replace_with_private(char *addr, size_t len);
+/* Open, private, zeroed memory. Children inherit it, and core dumps do not show it. */
+MUST_USE int os_map_private(size_t len, int key, char **out);
+
+/* Puts a mapping in the place of whatever is at another address, in one step. */
+MUST_USE int os_move(char *from, size_t len, char *to);
 
 /* After -ENOMEM: whether the cause was that len bytes of address space cannot be had. */
 bool os_is_short_of_addresses(size_t len);

@@ -143,6 +143,14 @@ void os_stay_visit_home(struct os_stay *stay, void (*fn)(void *arg), void *arg)
 		os_call_on(top, fn, arg, &stay->away_sp);
 }
 
+void os_go_below(char *sp, void (*fn)(void *arg), void *arg)
+{
+	void *unused;
+
+	if (!is_watched())
+		os_call_on((char *)round_down((uintptr_t)sp - RED_ZONE, 16), fn, arg, &unused);
+}
+
 UNSEEN void os_stay_will_jump(const struct os_stay *stay)
 {
 	if (tools.any_tsan)

@@ -32,6 +32,10 @@ void os_stay_run(struct os_stay *stay, void (*fn)(void *arg), void *arg);
 /* From within os_stay_run(): the same for the thread's own stack. */
 void os_stay_visit_home(struct os_stay *stay, void (*fn)(void *arg), void *arg);
 
+/* From a signal handler: runs fn, which jumps, on the stack that was interrupted at sp. Under a tool it just returns.
+ */
+void os_go_below(char *sp, void (*fn)(void *arg), void *arg);
+
 /* These come before and after a jump out of os_stay_run(). */
 void os_stay_will_jump(const struct os_stay *stay);
 void os_stay_has_jumped(struct os_stay *stay);

@@ -14,6 +14,8 @@
 static THREAD_LOCAL timer_t timer;
 static THREAD_LOCAL unsigned made_in; /* the generation, as a child inherits no timer */
 
+static THREAD_LOCAL volatile bool running;
+
 static bool exists(void)
 {
 	return made_in && made_in == os_generation();
@@ -26,22 +28,32 @@ static int create(void)
 
 	event._sigev_un._tid = os_thread_id();
 	if (timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer))
-		return fail(errno, "cpu_ns needs a timer, and timer_create failed: see RLIMIT_SIGPENDING and seccomp");
+		return fail(EAGAIN, "cpu_ns needs a timer, and timer_create failed: see RLIMIT_SIGPENDING and seccomp");
 	made_in = os_generation();
 	return 0;
 }
 
 int os_timer_set(uint64_t ns, uint64_t *left)
 {
-	struct itimerspec old, new = {os_timespec(ns ? AGAIN_NS : 0), os_timespec(min(ns, OS_NEVER / 4))};
+	struct itimerspec old, new = {.it_value = os_timespec(min(ns, OS_NEVER / 4))};
 	int err = likely(exists()) ? 0 : create();
 
 	if (err)
 		return err;
+	running = ns;
 	if (timer_settime(timer, 0, &new, &old))
-		return fail(errno, "cpu_ns needs a timer, and timer_settime failed");
+		return fail(EAGAIN, "cpu_ns needs a timer, and timer_settime failed");
 	*left = old.it_value.tv_sec * NS_PER_SEC + old.it_value.tv_nsec;
 	return 0;
+}
+
+/* An interval would do this too, but then a timer that is due could not be told from one that is not. */
+void os_timer_repeat(void)
+{
+	uint64_t left;
+
+	for (unsigned tries = 0; running && tries < OS_TRIES && os_timer_set(AGAIN_NS, &left);)
+		tries++;
 }
 
 bool os_timer_sent(const siginfo_t *info)

@@ -3,6 +3,7 @@
 #include "os/unwind.h"
 
 #include <link.h>
+#include <search.h>
 #include <setjmp.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
@@ -24,7 +25,7 @@ extern WEAK char __start_xpfo_text[], __stop_xpfo_text[];
 
 static struct runtime {
 	struct range code[4];
-	uintptr_t allocators[6], sorters[3];
+	uintptr_t allocators[6], sorters[6];
 } runtime;
 
 static int find_code(struct dl_phdr_info *info, size_t size, void *arg)
@@ -68,7 +69,8 @@ void os_unwind_init(void (*on_diversion)(void))
 	                                   : code_around((uintptr_t)stop)},
 		.allocators = {(uintptr_t)malloc, (uintptr_t)calloc, (uintptr_t)realloc, (uintptr_t)free,
 	                       (uintptr_t)aligned_alloc, (uintptr_t)posix_memalign},
-		.sorters = {(uintptr_t)qsort, (uintptr_t)qsort_r, (uintptr_t)bsearch},
+		.sorters = {(uintptr_t)qsort, (uintptr_t)qsort_r, (uintptr_t)bsearch, (uintptr_t)lfind,
+	                    (uintptr_t)tfind, (uintptr_t)tsearch},
 	};
 	os_on_diversion = on_diversion;
 	/* The unwinder sets itself up on first use, which a signal handler must not be. */
@@ -147,7 +149,7 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 
 	uintptr_t function = _Unwind_GetRegionStart(frame);
 	bool in_runtime = is_runtime(pc) && pc != (uintptr_t)os_diversion;
-	/* A sort holds no lock while it compares, and the comparison may never end. */
+	/* A sort or a search holds no lock while it compares, and the comparison may never end. */
 	bool sorting =
 		walk->called_back && is_among(walk->callee.function, runtime.sorters, ARRAY_LEN(runtime.sorters));
 

@@ -216,8 +216,6 @@ void stack_hide(struct xpfo_tenant *tenant, struct stack *stack)
 
 bool stack_open_reserve(struct xpfo_tenant *tenant, struct stack *stack)
 {
-	if (stack->reserve_open)
-		return false;
 	/* Set first, as a failure may leave part of it open. */
 	stack->reserve_open = true;
 	return !protect_reserve(tenant, stack);
@@ -253,27 +251,35 @@ static size_t open_bytes(const struct xpfo_tenant *tenant, const struct stack *s
 		if (tries == OS_TRIES)                                                                                 \
 	die("a guarded call cannot fork: the kernel refuses to copy its stack")
 
-void stack_lend_copy(struct xpfo_tenant *tenant, struct stack *stack)
+/* What earlier calls have left further down is none of the child's business. On a fiber, sp says nothing. */
+static size_t live_bytes(const struct xpfo_tenant *tenant, const struct stack *stack, const char *sp)
 {
-	size_t all = open_bytes(tenant, stack), used = min(depth_of(tenant, stack), all);
-	char *top = stack_top(stack);
+	size_t live = offset_from(sp, stack_top(stack)), all = open_bytes(tenant, stack);
 
-	UNTIL_DONE(os_replace_with_private(top - all, all));
-	UNTIL_DONE(os_file_read(file_of(stack), offset_of(stack, top - used), top - used, used));
+	return live <= all ? live : min(depth_of(tenant, stack), all);
+}
+
+void stack_lend_copy(struct xpfo_tenant *tenant, struct stack *stack, const char *sp)
+{
+	size_t all = open_bytes(tenant, stack), live = live_bytes(tenant, stack, sp);
+	char *top = stack_top(stack), *copy;
+
+	UNTIL_DONE(os_map_private(all, tenant->entry.key, &copy));
+	UNTIL_DONE(os_file_read(file_of(stack), offset_of(stack, top - live), copy + all - live, live));
+	UNTIL_DONE(os_move(copy, all, top - all));
 }
 
 void stack_take_copy_back(struct xpfo_tenant *tenant, struct stack *stack, const char *sp)
 {
-	char *top = stack_top(stack);
-	size_t all = open_bytes(tenant, stack), below = offset_from(sp, top) + PAGE_BYTES;
-	/* The thread may be on a fiber, whose stack pointer says nothing about this one. */
-	size_t used = min(max(depth_of(tenant, stack), below <= all + PAGE_BYTES ? below : 0), all);
-	/* A new mapping has to begin with a page that holds no data. */
-	char *start = top - all - PAGE_BYTES;
+	size_t all = open_bytes(tenant, stack), live = live_bytes(tenant, stack, sp);
+	char *top = stack_top(stack), *twin = NULL;
 
-	UNTIL_DONE(os_file_write(file_of(stack), offset_of(stack, top - used), top - used, used));
-	UNTIL_DONE(os_file_map(file_of(stack), offset_of(stack, start), all + PAGE_BYTES, &start));
-	os_protect_surely(top - all, all, OS_OPEN, tenant->entry.key);
+	/* A new mapping has to begin with a page that holds no data. */
+	UNTIL_DONE(os_file_map(file_of(stack), offset_of(stack, top - all) - PAGE_BYTES, PAGE_BYTES + all, &twin));
+	UNTIL_DONE(os_protect(twin + PAGE_BYTES, all, OS_OPEN, tenant->entry.key));
+	UNTIL_DONE(os_file_write(file_of(stack), offset_of(stack, top - live), top - live, live));
+	UNTIL_DONE(os_move(twin + PAGE_BYTES, all, top - all));
+	os_unreserve(twin, PAGE_BYTES);
 }
 
 void stacks_free_all(struct xpfo_tenant *tenant)

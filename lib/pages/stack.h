@@ -34,14 +34,15 @@ void stack_release(struct xpfo_tenant *tenant, struct stack *stack);
 void stack_hide(struct xpfo_tenant *tenant, struct stack *stack);
 MUST_USE int stack_show(struct xpfo_tenant *tenant, struct stack *stack);
 
-/* Async-signal-safe. False if it is open already, or cannot be. */
+/* Async-signal-safe. It stays open until the stack is released. */
 bool stack_open_reserve(struct xpfo_tenant *tenant, struct stack *stack);
 
 /*
  * A child inherits no tenant memory, but must have the stack that it is on. So for the length of a fork, a private copy
- * takes the stack's place. The caller is not running on it; sp is where it left off.
+ * takes the stack's place. The caller is not running on it; sp is where it left off. Other threads may go on reading
+ * it.
  */
-void stack_lend_copy(struct xpfo_tenant *tenant, struct stack *stack);
+void stack_lend_copy(struct xpfo_tenant *tenant, struct stack *stack, const char *sp);
 void stack_take_copy_back(struct xpfo_tenant *tenant, struct stack *stack, const char *sp);
 
 /* The rest are called with the tenant's lock. */

@@ -147,7 +147,7 @@ int xpfo_tenant_retire(struct xpfo_tenant *tenant, unsigned long long timeout_ns
 	thread_leave_if_exiting();
 	/* The last thread to leave may destroy it. */
 	xpfo_tenant_ref(tenant);
-	if (!(err = gate_retire(tenant)) && self.admitted == tenant)
+	if (!(err = gate_retire(tenant)) && (self.admitted == tenant || self.stepped_out_of == tenant))
 		err = fail(EDEADLK, "the caller is inside the tenant that it waits to see empty");
 	for (uint64_t delay = 0; !err && !gate_is_empty(tenant);)
 		if (!os_poll_again(&delay, deadline))

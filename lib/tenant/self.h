@@ -5,14 +5,15 @@
 #include "tenant/tenant.h"
 
 struct thread {
-	_Atomic(struct cache *) fast; /* the cache again, if the heap's fast paths may use it */
-	atomic_bool in_heap;          /* it is using the cache: see heap/cache.h */
-	atomic_bool evicted;          /* another thread has taken the cache away, or is about to */
-	unsigned generation;          /* of the process that the rest is about */
-	struct cache *cache;          /* in the current tenant's heap, from the first use until leave */
-	struct xpfo_tenant *tenant;   /* the current one */
-	struct xpfo_tenant *admitted; /* whose gate counts this thread, for being inside or holding a kmap */
-	struct window **maps;         /* an entry per kmap, oldest first */
+	_Atomic(struct cache *) fast;       /* the cache again, if the heap's fast paths may use it */
+	atomic_bool in_heap;                /* it is using the cache: see heap/cache.h */
+	atomic_bool evicted;                /* another thread has taken the cache away, or is about to */
+	unsigned generation;                /* of the process that the rest is about */
+	struct cache *cache;                /* in the current tenant's heap, from the first use until leave */
+	struct xpfo_tenant *tenant;         /* the current one */
+	struct xpfo_tenant *admitted;       /* whose gate counts this thread, for being inside or holding a kmap */
+	struct xpfo_tenant *stepped_out_of; /* the last, if it is in xpfo_outside() */
+	struct window **maps;               /* an entry per kmap, oldest first */
 	unsigned map_count, map_room;
 	struct guard *guard;      /* of the innermost guarded call */
 	struct lease *lease;      /* while it is on a tenant's stack */

@@ -338,7 +338,10 @@ static void nest_limits(void *inner_ms)
 CASE(inner_calls_cannot_outlast_the_outer_limit, TSAN | VALGRIND)
 {
 	EXPECT(ends_with(XPFO_FAULT_TIMEOUT, 0, 10 * MS, nest_limits, (void *)0));
-	EXPECT(ends_with(XPFO_FAULT_TIMEOUT, 0, 10 * MS, nest_limits, (void *)900));
+
+	unsigned long long start = cpu_time();
+
+	EXPECT(ends_with(XPFO_FAULT_TIMEOUT, 0, 10 * MS, nest_limits, (void *)900) && cpu_time() - start < 100 * MS);
 	EXPECT(ends_with(XPFO_FAULT_TIMEOUT, 0, 10 * MS, nest_limits, (void *)3600000));
 }
 
@@ -346,4 +349,96 @@ CASE(bad_options_are_refused, 0)
 {
 	EXPECT(call(alice, 1U << 20, 0, do_nothing, NULL) == -EINVAL && call(alice, 0, 0, NULL, NULL) == -EINVAL);
 	EXPECT(!xpfo_call_with(alice, NULL, do_nothing, NULL, NULL) && !call(alice, 0, XPFO_FOREVER, do_nothing, NULL));
+}
+
+static void print(void *text)
+{
+	EXPECT(fprintf(sink, "<%s>", (char *)text) > 0);
+}
+
+CASE(a_fault_in_printf_leaves_the_stream_unlocked, VALGRIND | SANITIZERS)
+{
+	void *hers = NULL;
+
+	EXPECT(!xpfo_tenant_malloc(bob, 8, &hers));
+	expect_no_lock_held();
+	EXPECT(ends_with(XPFO_FAULT_READ, 0, 0, print, hers));
+	expect_no_lock_held();
+	EXPECT(ends_with(XPFO_FAULT_CRASH, XPFO_CALL_CONTAIN_ALL, 0, print, (void *)64));
+	expect_no_lock_held();
+}
+
+static void burn_before_fork(void)
+{
+	burn((void *)30);
+}
+
+static void fork_and_exit(void *unused)
+{
+	(void)unused;
+	if (!fork())
+		_exit(0);
+}
+
+CASE(a_limit_that_strikes_in_fork_leaves_one_server, VALGRIND | TSAN)
+{
+	pid_t server = getpid();
+	int status = -1;
+
+	EXPECT(!pthread_atfork(burn_before_fork, NULL, NULL));
+
+	bool stopped = ends_with(XPFO_FAULT_TIMEOUT, 0, MS, fork_and_exit, NULL);
+
+	if (getpid() != server)
+		_exit(42);
+	EXPECT(stopped && wait(&status) > 0 && WIFEXITED(status) && WEXITSTATUS(status) != 42);
+}
+
+static void ignore(int sig)
+{
+	(void)sig;
+}
+
+static UNCHECKED void descend_to(void *round) // NOLINT(misc-no-recursion)
+{
+	volatile char *room = __builtin_alloca(16 + (size_t)round / 2 * 16);
+
+	*room = 0;
+	if ((size_t)round % 2)
+		xpfo_outside(do_nothing, NULL, 0);
+	else
+		raise(SIGUSR1);
+	if (always)
+		descend_to((void *)((size_t)round % 8));
+	*room = 1;
+}
+
+CASE(overflow_on_the_way_outside_or_into_a_handler_ends_the_call, VALGRIND | SANITIZERS | EMULATOR)
+{
+	EXPECT(signal(SIGUSR1, ignore) != SIG_ERR);
+	for (size_t round = 0; round < 24; round++)
+		EXPECT(call(make_tenant(0, 16 * KIB), 0, 0, descend_to, (void *)round) == -EFAULT &&
+		       fault.kind == XPFO_FAULT_STACK);
+}
+
+static UNCHECKED void clean_up_deeply(void *done)
+{
+	volatile char room[150 * KIB];
+
+	for (size_t at = sizeof(room); at; at -= KIB)
+		room[at - KIB] = 1;
+	*(bool *)done = room[0];
+}
+
+static void misuse_with_a_deep_clean_up(void *done)
+{
+	EXPECT(!xpfo_cleanup_push(clean_up_deeply, done));
+	xpfo_leave();
+}
+
+CASE(clean_ups_have_room_on_a_small_stack, VALGRIND | SANITIZERS)
+{
+	bool done = false;
+
+	EXPECT(call(make_tenant(0, 32 * KIB), 0, 0, misuse_with_a_deep_clean_up, &done) == -EFAULT && done);
 }

@@ -71,10 +71,9 @@ static void spill_outside(void *unused)
 	EXPECT(!xpfo_outside(spill, unused, 0));
 }
 
-static UNCHECKED void read_wild(void *unused)
+static UNCHECKED void read_wild(void *null)
 {
-	(void)unused;
-	(void)*(volatile char *)64;
+	(void)*(volatile char *)null; // NOLINT(clang-analyzer-core.NullDereference)
 }
 
 static void spill_on_altstack(void *unused)
@@ -312,6 +311,59 @@ static void fork_with_secret(void *unused)
 CASE(fork_leaves_no_copy_in_the_parent, VALGRIND | SANITIZERS)
 {
 	EXPECT(!call(alice, 0, 0, fork_with_secret, NULL) && !copies_in_host_memory());
+}
+
+static UNCHECKED void leave_secret_deep(void *out)
+{
+	char room[32 * KIB];
+
+	write_secret(room);
+	__asm__ volatile("" : "=r"(*(char **)out) : "0"(room) : "memory");
+}
+
+static void fork_and_look(void *secret)
+{
+	int status = -1;
+	pid_t child = fork();
+
+	if (!child)
+		_exit(is_secret(secret));
+	EXPECT(waitpid(child, &status, 0) == child && !status && is_secret(secret));
+}
+
+CASE(a_child_gets_nothing_of_earlier_calls, VALGRIND | SANITIZERS)
+{
+	char *secret = NULL;
+
+	EXPECT(!xpfo_tenant_set_hot(alice, true) && !call(alice, 0, 0, leave_secret_deep, (void *)&secret));
+	EXPECT(!call(alice, 0, 0, fork_and_look, secret));
+}
+
+static atomic_int stop;
+
+static void *keep_reading(void *local)
+{
+	EXPECT(!xpfo_enter(alice));
+	while (!stop)
+		EXPECT(*(volatile int *)local == 7);
+	xpfo_leave();
+	return NULL;
+}
+
+static void fork_beside_a_reader(void *unused)
+{
+	int local = 7;
+	pthread_t reader = start_thread(keep_reading, &local);
+
+	for (int i = 0; i < 10; i++)
+		make_children(unused);
+	stop = 1;
+	EXPECT(!pthread_join(reader, NULL));
+}
+
+CASE(other_threads_can_read_the_stack_during_a_fork, VALGRIND | SANITIZERS | EMULATOR)
+{
+	EXPECT(!call(alice, 0, 0, fork_beside_a_reader, NULL));
 }
 
 static NOINLINE void jump_to(jmp_buf back)

@@ -114,6 +114,18 @@ CASE(each_thread_has_a_stack_and_gets_back_into_a_retired_tenant, 0)
 	EXPECT(!xpfo_tenant_destroy(alice) && !pool_memory());
 }
 
+static void retire_alice(void *unused)
+{
+	(void)unused;
+	EXPECT(xpfo_tenant_retire(alice, XPFO_FOREVER) == -EDEADLK);
+}
+
+CASE(a_thread_does_not_wait_for_its_own_return, 0)
+{
+	EXPECT(!xpfo_enter(alice) && !xpfo_outside(retire_alice, NULL, 0) && xpfo_current() == alice);
+	xpfo_leave();
+}
+
 static void on_cancel(void *block)
 {
 	released = xpfo_current() == alice && can_read(block);
