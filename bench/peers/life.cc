@@ -37,21 +37,23 @@ void tenant_life(Life life)
 	});
 }
 
+} // namespace
+
 // The benchmark's own libraries would make its fork much slower, so minimal.c does the forking.
-void process_life(Life life)
+void minimal_lives(size_t written, bool busy, bool crash)
 {
 	// A batch takes milliseconds, which hides the cost of continuing and stopping the program.
-	const size_t lives = full_or_smoke<size_t>(std::clamp<size_t>(16 * MiB / life.bytes, 1, 64), 1);
+	const size_t lives = full_or_smoke<size_t>(std::clamp<size_t>(16 * MiB / written, 1, 64), 1);
 	const std::string program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("minimal");
-	const std::string count = std::to_string(lives), bytes = std::to_string(life.bytes),
-			  busy_cpu = std::to_string(bench::cpus()[life.busy ? second_cpu() : 0]);
+	const std::string count = std::to_string(lives), bytes = std::to_string(written),
+			  busy_cpu = std::to_string(bench::cpus()[busy ? second_cpu() : 0]);
 
 	const bench::Pinned both(0);
 	const pid_t minimal = check_sys(fork(), "fork");
 	if (minimal == 0) {
 		check_sys(prctl(PR_SET_PDEATHSIG, SIGKILL), "prctl");
-		execl(program.c_str(), "minimal", count.c_str(), bytes.c_str(), life.busy ? busy_cpu.c_str() : nullptr,
-		      nullptr);
+		execl(program.c_str(), "minimal", crash ? "crash" : "exit", count.c_str(), bytes.c_str(),
+		      busy ? busy_cpu.c_str() : nullptr, nullptr);
 		perror(program.c_str());
 		_exit(1);
 	}
@@ -68,16 +70,14 @@ void process_life(Life life)
 	time_turns(batch, 10ms, static_cast<double>(lives));
 }
 
-} // namespace
-
 void add_life_rows(Rows &rows)
 {
 	const auto add = [&](const char *name, const char *work, Life life, Goal goal = {}) {
-		rows.push_back(
-			{name,
-		         work,
-		         {{"libxpfo", [=] { tenant_life(life); }},
-		          {"a minimal program's fork, the same work, and wait", [=] { process_life(life); }, goal}}});
+		rows.push_back({name,
+		                work,
+		                {{"libxpfo", [=] { tenant_life(life); }},
+		                 {"a minimal program's fork, the same work, and wait",
+		                  [=] { minimal_lives(life.bytes, life.busy, false); }, goal}}});
 	};
 	add("heap/life/block", "create a tenant, write one small block, destroy", {1}, {Goal::faster, 5, 9});
 	add("heap/life/200KiB", "create a tenant, write 200 KiB in small blocks, destroy", {200 * KiB});

@@ -78,7 +78,7 @@ int run(int argc, char **argv)
 
 	Rows rows;
 	for (const auto add : {add_heap_rows, add_life_rows, add_memory_rows, add_lua_rows, add_switch_rows,
-	                       add_visit_rows, add_load_rows, add_syscall_rows, add_call_rows})
+	                       add_visit_rows, add_guarded_rows, add_load_rows, add_syscall_rows, add_call_rows})
 		add(rows);
 	std::vector<Result> results;
 	results.reserve(rows.size());

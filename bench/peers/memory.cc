@@ -8,6 +8,7 @@
 #include <dirent.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xpfo/fault.h>
 
 namespace peers
 {
@@ -41,7 +42,7 @@ struct Usage {
 	double total() const { return memfd + anonymous + page_tables; }
 };
 
-void idle_tenants()
+void idle_tenants(bool called)
 {
 	const size_t count = full_or_smoke<size_t>(100000, 100);
 	need_memory(count * 8 * page_size());
@@ -50,9 +51,17 @@ void idle_tenants()
 	const bench::Pool pool = bench::make_pool();
 	for (bench::Tenant &tenant : tenants) {
 		tenant = bench::make_tenant(pool);
-		const bench::Inside inside(tenant);
-		memset(TenantHeap::alloc(64), 1, 64);
+		const auto fill = [](void *) { memset(TenantHeap::alloc(64), 1, 64); };
+		if (called) {
+			bench::check(xpfo_call(tenant.get(), fill, nullptr, nullptr), "xpfo_call");
+		} else {
+			const bench::Inside inside(tenant);
+			fill(nullptr);
+		}
 	}
+	// A tenant counts as idle once the background thread has seen it unused.
+	for (int waits = full_or_smoke(40, 0); called && waits && stats_of(pool).cached_bytes; waits--)
+		usleep(500'000);
 	take_turns([&]() -> Figures {
 		const Usage now;
 		const auto each = [&](double bytes) { return bytes / static_cast<double>(count); };
@@ -104,7 +113,11 @@ void add_memory_rows(Rows &rows)
 {
 	rows.push_back({"heap/memory/idle",
 	                "memory per tenant with one small object, 100,000 tenants",
-	                {{"libxpfo", idle_tenants, {Goal::limit, 16 * KiB, 11 * KiB}}},
+	                {{"libxpfo", [] { idle_tenants(false); }, {Goal::limit, 16 * KiB, 11 * KiB}}},
+	                1});
+	rows.push_back({"guarded/idle",
+	                "memory per idle tenant that has been called, 100,000 tenants",
+	                {{"libxpfo", [] { idle_tenants(true); }, {Goal::limit, 16 * KiB, 11 * KiB}}},
 	                1});
 
 	const auto add = [&](const std::string &name, const std::string &range, Sizes sizes) {

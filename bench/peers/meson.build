@@ -19,7 +19,7 @@ minimal = executable('minimal', 'minimal.c', dependencies: threads, link_args: '
 
 # jemalloc would become malloc and operator new unless their own libraries come first. g++ moves a plain -lc to the end.
 xpfo_peers = executable('xpfo-peers',
-  'calls.cc', 'heap.cc', 'life.cc', 'load.cc', 'lua.cc', 'main.cc', 'memory.cc', 'switch.cc', 'syscalls.cc',
+  'calls.cc', 'guarded.cc', 'heap.cc', 'life.cc', 'load.cc', 'lua.cc', 'main.cc', 'memory.cc', 'switch.cc', 'syscalls.cc',
   'table.cc', 'tenants.cc', 'turns.cc', 'visit.cc',
   dependencies: [bench_dep, peer_deps], link_args: '-Wl,-lstdc++,-lc', link_depends: minimal,
   override_options: ['unity=on', 'unity_size=100'])

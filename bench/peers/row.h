@@ -30,9 +30,10 @@ using Figures = std::vector<Figure>;
 struct Goal {
 	enum Kind {
 		none,
-		faster,  // the peer's figure over ours is at least this
-		at_most, // our figure over the peer's is at most this
-		limit,   // our figure is at most this
+		faster,   // the peer's figure over ours is at least this
+		at_least, // our figure over the peer's is at least this
+		at_most,  // our figure over the peer's is at most this
+		limit,    // our figure is at most this
 	};
 	Kind kind = none;
 	double must = 0;
@@ -62,9 +63,13 @@ void add_memory_rows(Rows &rows);
 void add_lua_rows(Rows &rows);
 void add_switch_rows(Rows &rows);
 void add_visit_rows(Rows &rows);
+void add_guarded_rows(Rows &rows);
 void add_load_rows(Rows &rows);
 void add_syscall_rows(Rows &rows);
 void add_call_rows(Rows &rows);
+
+// A side: a minimal program forks children that write so many bytes, and then exit or crash.
+void minimal_lives(size_t bytes, bool busy, bool crash);
 
 // Set by --smoke, under which every row runs briefly on small inputs and the figures mean nothing.
 inline bool smoke = false;

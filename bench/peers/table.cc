@@ -74,7 +74,9 @@ std::string spread(const Turns &over, const Turns &under, size_t index)
 
 const char *verdict(const Goal &goal, double value)
 {
-	const auto meets = [&](double bound) { return goal.kind == Goal::faster ? value >= bound : value <= bound; };
+	const auto meets = [&](double bound) {
+		return goal.kind == Goal::faster || goal.kind == Goal::at_least ? value >= bound : value <= bound;
+	};
 	if (meets(goal.aim))
 		return "aim";
 	return meets(goal.must) ? "must" : "**no**";

@@ -14,7 +14,7 @@
 #include <map>
 #include <utility>
 #include <vector>
-#include <xpfo/xpfo.h>
+#include <xpfo/fault.h>
 
 // Lets a test make the call under way fail.
 struct Saboteur {
@@ -83,6 +83,9 @@ public:
 	bool switch_to(Tenant &tenant);
 	bool leave();
 	bool guarded_read(Tenant &tenant, const Place &place);
+
+	// A call steps outside, and then ends in the given way; XPFO_FAULT_NONE is by returning.
+	bool request(Tenant &tenant, xpfo_fault_kind ending, unsigned flags);
 
 	// Lengths are in pages. Those that return an address leave it in last.
 	bool pages_alloc(Tenant &tenant, size_t n);

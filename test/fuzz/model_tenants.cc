@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // The model's steps on the pool and its tenants, and how a result is judged.
 #include "model.h"
+#include "request.h"
 
 #include <xpfo/fault.h>
 
@@ -229,6 +230,31 @@ bool Model::guarded_read(Tenant &tenant, const Place &place)
 		CHECK(fault.kind == XPFO_FAULT_READ && fault.addr == place.view && fault.owner == place.owner->handle,
 		      "wrong report: %s", fault.message);
 		tenant.retired = true;
+	}
+	return result == 0 || result == -EFAULT;
+}
+
+bool Model::request(Tenant &tenant, xpfo_fault_kind ending, unsigned flags)
+{
+	int error = inside && inside != &tenant ? EALREADY : entry_error(tenant);
+	if (!error && tenant.retired)
+		error = ECANCELED;
+	if (!error && ending != XPFO_FAULT_NONE)
+		error = EFAULT;
+
+	Request state = {.ending = ending};
+	xpfo_fault fault = {};
+	const xpfo_call_opts how = {sizeof(how), flags | XPFO_CALL_CONTAIN_ALL, 600'000'000'000, 0};
+	int result = CALL(xpfo_call_with(tenant.handle, &how, serve, &state, &fault));
+	// The interceptor's errors all read as ENOMEM.
+	if (result == -EAGAIN)
+		result = -ENOMEM;
+	expect(result, error, tenant.alive && tenant.retired ? ECANCELED : stale(tenant));
+	if (result == 0 || result == -EFAULT) {
+		CHECK(fault.kind == ending, "wrong report: %s", fault.message);
+		CHECK(state.cleaned == (result && state.registered), "a clean-up ran %d times", state.cleaned);
+		CHECK((xpfo_owner(state.frame) == tenant.handle) == !(flags & XPFO_CALL_SHARED_STACK), "wrong stack");
+		tenant.retired |= result != 0;
 	}
 	return result == 0 || result == -EFAULT;
 }

@@ -118,7 +118,12 @@ void Script::tenant_step()
 		model.sync();
 		break;
 	case 7:
-		if (const Place place = any_of(model.pages); place.owner)
+		if (const unsigned roll = below(32); roll < 16)
+			model.request(tenant,
+			              roll < 3 ? static_cast<xpfo_fault_kind>(XPFO_FAULT_MISUSE + roll)
+			                       : XPFO_FAULT_NONE,
+			              roll != 1 && below(4) == 0 ? XPFO_CALL_SHARED_STACK : 0);
+		else if (const Place place = any_of(model.pages); place.owner)
 			model.guarded_read(below(4) ? *place.owner : tenant, place);
 		break;
 	case 8:

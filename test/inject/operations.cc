@@ -90,6 +90,13 @@ void contain_fault(Trial &t)
 	TRY(guarded_read(*t.b, t.model.pages.at(host_of(t.own))));
 }
 
+void serve_requests(Trial &t)
+{
+	t.model.leave();
+	TRY(request(*t.b, XPFO_FAULT_NONE, 0));
+	TRY(request(*t.b, XPFO_FAULT_CRASH, 0));
+}
+
 void reuse_pages(Trial &t)
 {
 	TRY(pages_free(*t.a, t.own + page, 3));
@@ -355,6 +362,7 @@ const Operation all[] = {
 	{"destroy a tenant", destroy_tenant},
 	{"switch", switch_tenants},
 	{"guarded call", contain_fault},
+	{"requests", serve_requests},
 	{"allocate pages", [](Trial &t) { TRY(pages_alloc(*t.a, 40)); }},
 	{"reuse pages", reuse_pages},
 	{"free protected pages", free_protected},

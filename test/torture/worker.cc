@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // What each thread does. Any tenant may be retired or destroyed by another thread at any moment.
 #include "fuzz/audit.h"
+#include "fuzz/request.h"
 #include "support/probe.h"
 #include "support/process.h"
 #include "torture.h"
@@ -76,6 +77,7 @@ private:
 	void pass_parcel();
 	void use_window();
 	void protect();
+	void call();
 	void replace_tenant();
 	void fork_and_probe();
 
@@ -282,6 +284,32 @@ void Worker::protect()
 	lives(xpfo_pages_free(tenant, view, page));
 }
 
+// A secret lies on the call's stack while other tenants run. Now and then the call is abandoned.
+void Worker::call()
+{
+	struct Call {
+		Worker *worker;
+		Request request;
+	} state = {this, {}};
+	if (random_below(8) == 0)
+		state.request.ending = static_cast<xpfo_fault_kind>(XPFO_FAULT_MISUSE + random_below(3));
+	const auto run = [](void *arg) __attribute__((no_sanitize("address"))) {
+		auto &[worker, request] = *static_cast<Call *>(arg);
+		const Stamp stamp = new_stamp(worker->tenant);
+		volatile Stamp local = stamp;
+		worker->post(const_cast<Stamp *>(&local), stamp, false);
+		CHECK(xpfo_outside([](void *) { usleep(random_below(50)); }, nullptr, 0) == 0, "%s", xpfo_last_error());
+		worker->probe_board();
+		CHECK(local == stamp, "a stack has two users");
+		serve(&request);
+	};
+	const xpfo_call_opts opts = {sizeof(opts), XPFO_CALL_CONTAIN_ALL, random_below(2) * 600'000'000'000ULL, 0};
+	xpfo_fault fault = {};
+	const int result = xpfo_call_with(tenant, &opts, run, &state, &fault);
+	if (result == -EFAULT || lives(result))
+		CHECK(fault.kind == state.request.ending && state.request.cleaned == !!result, "%s", fault.message);
+}
+
 void Worker::replace_tenant()
 {
 	xpfo_tenant *old = make_tenant(stage.pool);
@@ -328,9 +356,11 @@ void Worker::step()
 {
 	tenant = pick_tenant();
 	const unsigned roll = random_below(100);
-	if (roll < 16)
+	if (roll < 6)
+		call();
+	else if (roll < 18)
 		use_heap();
-	else if (roll < 20)
+	else if (roll < 22)
 		lose_cache();
 	else if (roll < 35)
 		use_pages();
