@@ -39,6 +39,7 @@ xpfo_sources = files(
   'enter/gate.c',
   'enter/guard.c',
   'enter/kmap.c',
+  'enter/limit.c',
   'enter/outside.c',
   'enter/private.c',
   'enter/signals.c',

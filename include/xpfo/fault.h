@@ -88,10 +88,10 @@ struct xpfo_call_opts {
  * Under XPFO_CALL_SHARED_STACK an overflow ends the process, unless XPFO_CALL_CONTAIN_ALL is set too. fn may leave the
  * tenant, and its guard and limit go on, unless the caller is itself on the tenant's stack.
  *
- * cpu_ns takes over SIGXCPU. The kernel checks the limit at each of its ticks, every 1 to 10 ms. If the thread is then
- * in libc or libxpfo, the call is abandoned as that function returns; only callbacks of sorts and searches are cut
- * short. Time in xpfo_outside() counts, but is never cut short. A call within another is bound by the outer one's limit
- * and XPFO_CALL_CONTAIN_ALL as well.
+ * cpu_ns takes over SIGXCPU. The limit is checked at the kernel's ticks, every 1 to 10 ms, so a call may run over by
+ * two. One more SIGXCPU may follow the call. If the thread is then in libc or libxpfo, the call is abandoned as that
+ * function returns; only callbacks of sorts and searches are cut short. Time in xpfo_outside() counts, but is never cut
+ * short. A call within another is bound by the outer one's limit and XPFO_CALL_CONTAIN_ALL as well.
  *
  * Returns as xpfo_call() does; -ETIMEDOUT after wait_ns; -EINVAL for a bad option; or -EAGAIN if there is no timer for
  * cpu_ns.

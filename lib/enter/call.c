@@ -2,9 +2,9 @@
 /* Guarded calls. */
 #include "enter/fault.h"
 #include "enter/gate.h"
+#include "enter/limit.h"
 #include "enter/private.h"
 #include "enter/signals.h"
-#include "os/timer.h"
 #include "pages/hold.h"
 #include "util/sized.h"
 
@@ -13,7 +13,7 @@ struct call {
 	void (*fn)(void *arg);
 	void *arg;
 	uint64_t cpu_ns;
-	uint64_t outer_left; /* of an enclosing call's limit, when this one began */
+	uint64_t outer_limit;
 	unsigned generation;
 	bool switches, armed; /* its stack; the alternate stack, if it does not */
 	struct guard *outer;
@@ -27,32 +27,6 @@ static bool is_timed(const struct guard *guard)
 	return guard && guard->signals & OS_TIMER && !guard->holds;
 }
 
-static int start_timer(struct call *call)
-{
-	uint64_t unused;
-	int err = os_timer_set(call->cpu_ns, &call->outer_left);
-
-	if (err || !call->outer_left || call->outer_left >= call->cpu_ns || !is_timed(call->outer))
-		return err;
-	call->cpu_ns = call->outer_left;
-	return os_timer_set(call->cpu_ns, &unused);
-}
-
-/* If the kernel refuses, the timer runs on, and its signals are ignored where no call has a limit. */
-static void stop_timer(struct call *call)
-{
-	uint64_t left;
-
-	if (os_timer_set(0, &left) || !call->outer_left)
-		return;
-
-	uint64_t used = call->cpu_ns - (call->guard.overdue ? 0 : min(left, call->cpu_ns));
-
-	for (unsigned tries = 0; tries < OS_TRIES; tries++)
-		if (!os_timer_set(max(call->outer_left - min(used, call->outer_left), 1), &left))
-			break;
-}
-
 /* This also runs if the thread is cancelled or exits in the call. */
 static void end(void *arg)
 {
@@ -61,7 +35,7 @@ static void end(void *arg)
 	if (call->generation == os_generation()) {
 		self.guard = call->outer;
 		if (call->cpu_ns)
-			stop_timer(call);
+			limit_end(call->outer_limit);
 	}
 	if (call->switches)
 		private_end(&call->lease);
@@ -77,10 +51,8 @@ static int begin(struct call *call)
 		err = private_begin(&call->lease);
 	else if (call->armed)
 		err = os_altstack_arm(&call->lease.their_altstack);
-	if (!err && call->cpu_ns && (err = start_timer(call))) {
-		call->cpu_ns = call->outer_left ? call->cpu_ns : 0;
+	if (!err && call->cpu_ns && (err = limit_begin(call->cpu_ns, is_timed(call->outer), &call->outer_limit)))
 		end(call);
-	}
 	return err;
 }
 
@@ -123,7 +95,6 @@ static int call_inside(struct call *call, const struct xpfo_call_opts *opts)
 	store_relaxed(&tenant->entry.guarded, true);
 	call->generation = os_generation();
 	call->outer = self.guard;
-	call->outer_left = 0;
 	call->cpu_ns = opts->cpu_ns;
 	call->switches = !self.lease && !(opts->flags & XPFO_CALL_SHARED_STACK);
 	call->armed = !self.lease && call->guard.signals != OS_FAULTS;

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "enter/fault.h"
+#include "enter/limit.h"
 #include "enter/private.h"
 #include "enter/thread.h"
 #include "os/process.h"
@@ -41,8 +42,7 @@ static void note_timeout(struct guard *guard)
 
 static enum os_verdict on_timer(struct guard *guard, const struct os_signal *signal)
 {
-	os_timer_repeat();
-	if (!guard || !(guard->signals & OS_TIMER))
+	if (!limit_tick() || !guard || !(guard->signals & OS_TIMER))
 		return OS_RESUME;
 	guard->overdue = true;
 	if (guard->holds)
@@ -142,7 +142,7 @@ static enum os_verdict on_signal(const struct os_signal *signal)
 		guard->stopped_at = signal->sp;
 	switch (info->si_signo) {
 	case SIGXCPU:
-		return os_timer_sent(info) ? on_timer(guard, signal) : OS_PASS_ON;
+		return os_tick_arrived(info) ? on_timer(guard, signal) : OS_PASS_ON;
 	case SIGABRT:
 		return info->si_code == SI_TKILL && info->si_pid == getpid() ? on_crash(guard, signal) : OS_PASS_ON;
 	case SIGSEGV:

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A timer on the calling thread's CPU time. */
+/* Ticks of the calling thread's CPU time. */
 #include "os/timer.h"
 
 #include <time.h>
@@ -8,13 +8,13 @@
 #include "os/thread.h"
 #include "util/error.h"
 
-/* Shorter than any tick. */
+/* Shorter than any tick of the kernel's. */
 #define AGAIN_NS (500 * NS_PER_US)
 
 static THREAD_LOCAL timer_t timer;
 static THREAD_LOCAL unsigned made_in; /* the generation, as a child inherits no timer */
 
-static THREAD_LOCAL volatile bool running;
+static THREAD_LOCAL volatile bool expected;
 
 static bool exists(void)
 {
@@ -33,32 +33,38 @@ static int create(void)
 	return 0;
 }
 
-int os_timer_set(uint64_t ns, uint64_t *left)
+int os_tick_expect(void)
 {
-	struct itimerspec old, new = {.it_value = os_timespec(min(ns, OS_NEVER / 4))};
-	int err = likely(exists()) ? 0 : create();
+	if (likely(expected && exists()))
+		return 0;
 
-	if (err)
-		return err;
-	running = ns;
-	if (timer_settime(timer, 0, &new, &old))
-		return fail(EAGAIN, "cpu_ns needs a timer, and timer_settime failed");
-	*left = old.it_value.tv_sec * NS_PER_SEC + old.it_value.tv_nsec;
-	return 0;
+	int err = exists() ? 0 : create();
+
+	expected = !err;
+	for (unsigned tries = 1;
+	     !err && timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = AGAIN_NS}, NULL); tries++) {
+		if (tries == OS_TRIES) {
+			expected = false;
+			err = fail(EAGAIN, "cpu_ns needs a timer, and timer_settime failed");
+		}
+	}
+	return err;
 }
 
-/* An interval would do this too, but then a timer that is due could not be told from one that is not. */
-void os_timer_repeat(void)
+bool os_tick_arrived(const siginfo_t *info)
 {
-	uint64_t left;
-
-	for (unsigned tries = 0; running && tries < OS_TRIES && os_timer_set(AGAIN_NS, &left);)
-		tries++;
+	if (info->si_code != SI_TIMER || info->si_value.sival_ptr != &timer)
+		return false;
+	expected = false;
+	return true;
 }
 
-bool os_timer_sent(const siginfo_t *info)
+uint64_t os_cpu_time(void)
 {
-	return info->si_code == SI_TIMER && info->si_value.sival_ptr == &timer;
+	struct timespec now = {0};
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+	return now.tv_sec * NS_PER_SEC + now.tv_nsec + 1;
 }
 
 void os_timer_free(void)

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* A timer on the calling thread's CPU time. At the kernel's first tick after it is due, it sends the thread SIGXCPU.
+/*
+ * Ticks of the calling thread's CPU time. Setting a timer costs as much as a switch, so none is set for a call's limit.
+ * The thread gets SIGXCPU at the kernel's next tick, and the handler asks for another for as long as it wants them.
  */
 #pragma once
 
@@ -7,14 +9,14 @@
 
 #include "util/base.h"
 
-/* Sets it, or with 0 stops it. *left is what remained of the setting before, or 0 if it was stopped. */
-MUST_USE int os_timer_set(uint64_t ns, uint64_t *left);
+/* Makes no system call if a tick is on its way. */
+MUST_USE int os_tick_expect(void);
 
-/* In the handler: asks for the signal again at the next tick, unless the timer has been stopped. */
-void os_timer_repeat(void);
+/* In the handler: whether the signal is that tick. */
+bool os_tick_arrived(const siginfo_t *info);
 
-/* Whether this timer sent the signal. */
-bool os_timer_sent(const siginfo_t *info);
+/* Never 0. */
+uint64_t os_cpu_time(void);
 
 /* The thread is ending. */
 void os_timer_free(void);

@@ -16,6 +16,7 @@ struct thread {
 	struct window **maps;               /* an entry per kmap, oldest first */
 	unsigned map_count, map_room;
 	struct guard *guard;      /* of the innermost guarded call */
+	volatile uint64_t limit;  /* on CPU time: see enter/limit.c */
 	struct lease *lease;      /* while it is on a tenant's stack */
 	struct cleanup *cleanups; /* of its guarded calls, oldest first */
 	unsigned cleanup_count, cleanup_room;
