@@ -201,6 +201,8 @@ TEST_F(Batch, AViolationCancelsTheRestOfThatTenantsTurn)
 
 TEST_F(Batch, AnItemThatWandersOffDoesNotTakeTheNextAlong)
 {
+	settings.flags = XPFO_CALL_SHARED_STACK;
+	remake_batch();
 	add(a, [&](int) { must(xpfo_switch(b)); });
 	add(a, "1");
 	add(a, [&](int) { xpfo_leave(); });

@@ -170,7 +170,9 @@ TEST_F(Guarded, StopsAWriteToAProtectedPage)
 TEST_F(Guarded, StopsAnUnderflowOutOfThePoolsFirstPage)
 {
 	ASSERT_LT(hers, his);
-	EXPECT_EQ(call(alice, [&] { store(hers - 1); }), -EFAULT);
+	// Otherwise the call's own stack lies there.
+	const xpfo_call_opts shared = {sizeof(shared), XPFO_CALL_SHARED_STACK, 0, 0};
+	EXPECT_EQ(xpfo_call_with(alice, &shared, [](void *addr) { store(addr); }, hers - 1, nullptr), -EFAULT);
 }
 
 TEST_F(Guarded, ResultPointerIntoClosedMemoryLeavesNoLockHeld)
@@ -202,7 +204,12 @@ TEST_F(Guarded, ReportMayLieInTheTenantsMemory)
 
 TEST_F(Guarded, TenantMayBeDestroyedWhileTheCallHasYielded)
 {
-	EXPECT_EQ(call(alice, [&] { xpfo_leave(), must(xpfo_tenant_destroy(alice)), load(his); }), -EFAULT);
+	const xpfo_call_opts shared = {sizeof(shared), XPFO_CALL_SHARED_STACK, 0, 0};
+	const auto yield = [](void *addr) {
+		xpfo_tenant *mine = xpfo_current();
+		xpfo_leave(), must(xpfo_tenant_destroy(mine)), load(addr);
+	};
+	EXPECT_EQ(xpfo_call_with(alice, &shared, yield, his, nullptr), -EFAULT);
 }
 
 TEST_F(Guarded, WindowDoesNotLetACallIntoARetiredTenant)

@@ -96,7 +96,7 @@ TEST_F(G1, HoldsWhenTheHostsOldAddressesAreReused)
 		}
 		char *host = host_address(alloc_pages(make_tenant(), page));
 		ASSERT_TRUE(revoked(host, page));
-		if (std::ranges::count(freed, host) > 0 && ++reuses == 3)
+		if (std::ranges::any_of(freed, [&](char *old) { return size_t(host - old) < len; }) && ++reuses == 3)
 			return;
 	}
 	FAIL() << "tenants did not get the host's old addresses, so this test proves nothing";

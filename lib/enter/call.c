@@ -86,7 +86,7 @@ static NOINLINE void run(struct call *call)
 	end(call);
 }
 
-/* The thread is inside the tenant. */
+/* The thread is inside the tenant. After 0, guard.fault.kind says how fn ended. */
 static int call_inside(struct call *call, const struct xpfo_call_opts *opts)
 {
 	struct xpfo_tenant *tenant = call->tenant;
@@ -101,12 +101,10 @@ static int call_inside(struct call *call, const struct xpfo_call_opts *opts)
 	if (err || (err = begin(call)))
 		return err;
 	run(call);
-	if (likely(!call->guard.fault.kind) && !fault_freed_twice(tenant, &call->guard.fault))
-		return 0;
 	/* An over-read may have crossed many holes before it was stopped. */
-	if (!tenant_check(tenant) && !gate_retire(tenant))
+	if (unlikely(call->guard.fault.kind) && !tenant_check(tenant) && !gate_retire(tenant))
 		hold_drop_strays(tenant);
-	return fail(EFAULT, "the guarded call was abandoned: its struct xpfo_fault says why");
+	return 0;
 }
 
 /* A call within another is part of that request, and is contained as that is. */
@@ -138,6 +136,9 @@ static int call_with(struct xpfo_tenant *tenant, const struct xpfo_call_opts *op
 	err = call_inside(&call, opts);
 	if (!inside)
 		xpfo_leave();
+	/* Only now, as leaving is what may bring a racing double free to light. */
+	if (!err && unlikely(call.guard.fault.kind || fault_freed_twice(tenant, &call.guard.fault)))
+		err = fail(EFAULT, "the guarded call was abandoned: its struct xpfo_fault says why");
 	xpfo_tenant_unref(tenant);
 	if (unlikely(err == -EFAULT) && fault)
 		*fault = call.guard.fault;

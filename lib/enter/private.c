@@ -146,9 +146,10 @@ void private_visit_home(void (*fn)(void *arg), void *arg)
 
 __attribute__((no_sanitize("address", "thread"))) void private_probe_foreign(void)
 {
-	volatile atomic_char room[HEAP_ROOM];
+	volatile atomic_char *here = __builtin_frame_address(0);
 
-	/* It changes nothing, as a small stack with no guard page may have other data below it. */
-	for (size_t at = HEAP_ROOM; at; at -= 4 * KIB)
-		atomic_fetch_or_explicit(&room[at - 4 * KIB], 0, memory_order_relaxed);
+	/* It changes nothing, as a small stack with no guard page may have other data below it. Valgrind would object.
+	 */
+	for (size_t depth = 4 * KIB; depth <= HEAP_ROOM && !tools.valgrind; depth += 4 * KIB)
+		atomic_fetch_or_explicit(here - depth, 0, memory_order_relaxed);
 }

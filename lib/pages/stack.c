@@ -274,6 +274,7 @@ void stack_take_copy_back(struct xpfo_tenant *tenant, struct stack *stack, const
 	size_t all = open_bytes(tenant, stack), live = live_bytes(tenant, stack, sp);
 	char *top = stack_top(stack), *twin = NULL;
 
+	tools_defined(top - live, live);
 	/* A new mapping has to begin with a page that holds no data. */
 	UNTIL_DONE(os_file_map(file_of(stack), offset_of(stack, top - all) - PAGE_BYTES, PAGE_BYTES + all, &twin));
 	UNTIL_DONE(os_protect(twin + PAGE_BYTES, all, OS_OPEN, tenant->entry.key));

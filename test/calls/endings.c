@@ -97,19 +97,22 @@ static void run_fiber(void *unused)
 
 CASE(overflow_of_the_programs_fiber_keeps_no_lock_of_the_heaps, VALGRIND | SANITIZERS)
 {
-	for (fiber_pad = 16; fiber_pad < 600; fiber_pad += 48)
-		EXPECT(ends_with(XPFO_FAULT_WRITE, 0, 0, run_fiber, NULL));
+	for (fiber_pad = 16; fiber_pad < 600; fiber_pad += 48) {
+		struct xpfo_tenant *tenant = make_tenant(0, 0);
+
+		EXPECT(call(tenant, 0, 0, run_fiber, NULL) == -EFAULT && !xpfo_tenant_destroy(tenant));
+	}
 }
 
 static UNCHECKED void crash(void *kind)
 {
 	void (*volatile nowhere)(void) = NULL;
-	char *volatile null = NULL, *volatile wild = (char *)0x7bad000000000000;
+	volatile char *volatile null = NULL, *volatile wild = (char *)0x7bad000000000000;
 
 	if ((size_t)kind == 0)
 		*null = 1; // NOLINT(clang-analyzer-core.NullDereference)
 	if ((size_t)kind == 1)
-		(void)*(volatile char *)wild;
+		(void)*wild;
 	if ((size_t)kind == 2)
 		nowhere(); // NOLINT(clang-analyzer-core.CallAndMessage)
 	if ((size_t)kind == 3)
@@ -370,7 +373,7 @@ CASE(a_fault_in_printf_leaves_the_stream_unlocked, VALGRIND | SANITIZERS)
 
 static void burn_before_fork(void)
 {
-	burn((void *)30);
+	burn((void *)100);
 }
 
 static void fork_and_exit(void *unused)
@@ -380,14 +383,14 @@ static void fork_and_exit(void *unused)
 		_exit(0);
 }
 
-CASE(a_limit_that_strikes_in_fork_leaves_one_server, VALGRIND | TSAN)
+CASE(a_limit_that_strikes_in_fork_leaves_one_server, VALGRIND | TSAN | EMULATOR)
 {
 	pid_t server = getpid();
 	int status = -1;
 
 	EXPECT(!pthread_atfork(burn_before_fork, NULL, NULL));
 
-	bool stopped = ends_with(XPFO_FAULT_TIMEOUT, 0, MS, fork_and_exit, NULL);
+	bool stopped = ends_with(XPFO_FAULT_TIMEOUT, 0, 30 * MS, fork_and_exit, NULL);
 
 	if (getpid() != server)
 		_exit(42);

@@ -5,6 +5,7 @@
 #include <execinfo.h>
 #include <setjmp.h>
 #include <spawn.h>
+#include <valgrind/valgrind.h>
 
 static UNCHECKED void leave_secret(void *unused)
 {
@@ -277,6 +278,9 @@ static void make_children(void *unused)
 		_exit(mine != 2 || can_read(block) || xpfo_current());
 	}
 	EXPECT(waitpid(child, &status, 0) == child && !status && mine == 1);
+	/* Valgrind makes this a fork that runs no handlers. */
+	if (RUNNING_ON_VALGRIND)
+		return;
 	EXPECT(!posix_spawn(&child, "/bin/true", NULL, NULL, argv, environ));
 	EXPECT(waitpid(child, &status, 0) == child && !status && mine == 1);
 }
