@@ -22,6 +22,15 @@ void visitors_add(struct visitor *visitor)
 
 void visitors_forget(void)
 {
+	/* The parent's records cannot be freed safely. Keeping them in reach keeps leak checkers quiet. */
+	static struct visitor *volatile inherited;
+
+	if (!list_empty(&visitors)) {
+		struct visitor *first = container_of(visitors.next, struct visitor, link);
+
+		first->inherited = inherited;
+		inherited = first;
+	}
 	list_init(&visitors);
 }
 

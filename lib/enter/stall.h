@@ -14,6 +14,7 @@ struct visitor {
 	uint64_t seen_visit, seen_at;
 	bool reported;
 	struct list link;
+	struct visitor *inherited; /* see visitors_forget() */
 };
 
 void visitors_add(struct visitor *visitor);

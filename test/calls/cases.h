@@ -29,9 +29,11 @@ enum hindrance {
 	ASAN = 1,
 	TSAN = 2,
 	VALGRIND = 4,
-	EMULATOR = 8,
+	EMULATOR = 8, /* QEMU ignores most of madvise() */
 	SANITIZERS = ASAN | TSAN,
 };
+
+extern unsigned under;
 
 struct test_case {
 	const char *name;

@@ -67,7 +67,7 @@ static void descend_working(void *round)
 	descend((size_t)round % KINDS, 16 + (size_t)round / KINDS * 48);
 }
 
-CASE(overflow_keeps_no_lock, VALGRIND | TSAN)
+CASE(overflow_keeps_no_lock, VALGRIND | SANITIZERS)
 {
 	for (size_t round = 0; round < 12 * KINDS; round++) {
 		expect_no_lock_held();
@@ -276,7 +276,8 @@ static void work_forever(void *kind)
 		work((size_t)kind);
 }
 
-CASE(limit_keeps_no_lock, TSAN | VALGRIND)
+/* A sanitizer's malloc is part of the program, where it cannot be told from the tenant's code. */
+CASE(limit_keeps_no_lock, SANITIZERS | VALGRIND)
 {
 	for (size_t round = 0; round < 60; round++) {
 		expect_no_lock_held();

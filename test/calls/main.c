@@ -11,6 +11,7 @@
 extern __attribute__((weak)) void __asan_init(void), __tsan_init(void); // NOLINT(bugprone-reserved-identifier)
 
 struct xpfo_pool_opts opts = {.size = sizeof(opts)};
+unsigned under;
 struct xpfo_pool *pool;
 struct xpfo_tenant *alice, *bob;
 struct xpfo_fault fault;
@@ -209,7 +210,7 @@ void note_frame(void *out)
 
 int main(int argc, char **argv)
 {
-	unsigned under = (__asan_init ? ASAN : 0) | (__tsan_init ? TSAN : 0) | (RUNNING_ON_VALGRIND ? VALGRIND : 0);
+	under = (__asan_init ? ASAN : 0) | (__tsan_init ? TSAN : 0) | (RUNNING_ON_VALGRIND ? VALGRIND : 0);
 	unsigned passed = 0, failed = 0;
 	const char *only = "";
 

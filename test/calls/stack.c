@@ -5,7 +5,6 @@
 #include <execinfo.h>
 #include <setjmp.h>
 #include <spawn.h>
-#include <valgrind/valgrind.h>
 
 static UNCHECKED void leave_secret(void *unused)
 {
@@ -159,7 +158,7 @@ CASE(its_size_is_what_was_set, VALGRIND)
 	EXPECT(xpfo_tenant_create(pool, &bad, &large) == -EINVAL);
 }
 
-CASE(touched_pages_are_counted_and_given_back, VALGRIND)
+CASE(touched_pages_are_counted_and_given_back, VALGRIND | EMULATOR)
 {
 	EXPECT(!call(alice, 0, 0, use_stack, (void *)(100 * KIB)));
 
@@ -275,11 +274,11 @@ static void make_children(void *unused)
 	(void)unused;
 	if (!child) {
 		mine++;
-		_exit(mine != 2 || can_read(block) || xpfo_current());
+		_exit(mine != 2 || (!(under & EMULATOR) && can_read(block)) || xpfo_current());
 	}
 	EXPECT(waitpid(child, &status, 0) == child && !status && mine == 1);
-	/* Valgrind makes this a fork that runs no handlers. */
-	if (RUNNING_ON_VALGRIND)
+	/* Valgrind and QEMU make this a fork that runs no handlers. */
+	if (under & (VALGRIND | EMULATOR))
 		return;
 	EXPECT(!posix_spawn(&child, "/bin/true", NULL, NULL, argv, environ));
 	EXPECT(waitpid(child, &status, 0) == child && !status && mine == 1);
