@@ -126,7 +126,7 @@ static enum os_verdict on_fault(struct guard *guard, const struct os_signal *sig
 	if (lease && signal->info->si_code == SI_KERNEL && offset_from(lease->stay.floor, signal->sp) < SIGNAL_FRAME)
 		return on_overflow(guard, lease, signal);
 	if (lease && addr < lease->stay.floor &&
-	    offset_from(addr, lease->stay.top) <= extent_preamble(lease->stack->extent))
+	    offset_from(addr, lease->stay.top) <= lease->stack->head + extent_preamble(lease->stack->extent))
 		return on_overflow(guard, lease, signal);
 	return fault_in_pool(addr, signal->write) ? OS_DIE : on_crash(guard, signal);
 }

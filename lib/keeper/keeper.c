@@ -95,11 +95,10 @@ static uint64_t do_round(struct xpfo_pool *pool, bool tick)
 		gate_look_for_workers();
 		pool_reconcile(pool);
 	}
-	if (all)
-		share_mappings(pool, all, n);
+	share_mappings(pool, all, n);
 
 	uint64_t rest = tick ? 0 : KICK_SHARE * (os_now() - start);
-	bool unfinished = all && share_huge_pages(pool, all, n);
+	bool unfinished = share_huge_pages(pool, all, n);
 
 	for (size_t i = 0; i < n; i++)
 		xpfo_tenant_unref(all[i].tenant);

@@ -52,8 +52,7 @@ void share_mappings(struct xpfo_pool *pool, struct ranked *all, size_t n)
 
 		entry->claim = entry->tenant->view.apart ? 2 * heat : heat >= HEAT_WARM ? heat : 0;
 	}
-	if (n)
-		qsort(all, n, sizeof(*all), by_claim);
+	qsort(all, n, sizeof(*all), by_claim);
 	/* From the coldest up, so that the budget holds at every moment. */
 	for (size_t i = n; i--;) {
 		if (all[i].claim && i >= pool->opts.hot_tenants)

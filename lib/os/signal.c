@@ -20,6 +20,9 @@ static os_signal_fn *callback;
 #define GROUP_BITS 3
 static _Atomic uint64_t installed;
 
+/* The signals of each choice of groups, once those are installed. */
+static sigset_t sets[1 << GROUP_BITS];
+
 static struct caught {
 	int sig;
 	enum os_signals group;
@@ -155,6 +158,9 @@ int os_catch(unsigned groups, os_signal_fn *on_signal)
 	int err = 0;
 
 	os_setup_lock();
+	for (unsigned choice = 0; !callback && choice < ARRAY_LEN(sets); choice++)
+		FOR_CAUGHT(entry, choice)
+		sigaddset(&sets[choice], entry->sig);
 	if (!callback)
 		callback = on_signal;
 	FOR_CAUGHT(entry, groups & ~installed_groups())
@@ -210,29 +216,20 @@ static void restore_float_modes(const uint64_t modes[2])
 
 void os_guard_begin(struct os_thread_state *state, unsigned groups)
 {
-	sigset_t wanted;
-
-	/* The kernel kills a thread that faults with the signal blocked. Only asking it tells whether that is so. */
-	sigemptyset(&wanted);
-	FOR_CAUGHT(entry, groups)
-	sigaddset(&wanted, entry->sig);
-	pthread_sigmask(SIG_UNBLOCK, &wanted, &state->mask);
 	state->groups = groups;
 	os_rights_save(&state->rights);
 	save_float_modes(state->float_modes);
+	/* The kernel kills a thread that faults with the signal blocked. Only asking it tells whether that is so. */
+	pthread_sigmask(SIG_UNBLOCK, &sets[groups], &state->mask);
 }
 
 void os_guard_end(const struct os_thread_state *state)
 {
-	sigset_t blocked;
+	/* Only these, as the guarded code may have changed the rest on purpose. They all lie in the first word. */
+	unsigned long blocked = state->mask.__val[0] & sets[state->groups].__val[0];
 
-	/* Only these, as the guarded code may have changed the rest on purpose. */
-	sigemptyset(&blocked);
-	FOR_CAUGHT(entry, state->groups)
-	if (sigismember(&state->mask, entry->sig))
-		sigaddset(&blocked, entry->sig);
-	if (unlikely(!sigisemptyset(&blocked)))
-		pthread_sigmask(SIG_BLOCK, &blocked, NULL);
+	if (unlikely(blocked))
+		pthread_sigmask(SIG_BLOCK, &(sigset_t){{blocked}}, NULL);
 }
 
 void os_guard_recover(const struct os_thread_state *state)

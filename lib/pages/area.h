@@ -13,6 +13,7 @@
  *   cached      HELD              no              memory.cached
  *   returning   HELD              yes             memory.cached; it is being punched
  *   pinned      HELD, IO          yes             memory.cached; freed, but no punch could cut it off
+ *   stack       HELD, STACK       yes             memory.cached; the head of the first stack
  *   handed out  HELD, HEAP | RAW  yes             memory.pages
  *   taken       AWAY              yes             area->away; its owner is in the extent's loose table
  */
@@ -28,6 +29,7 @@ enum page_flags {
 
 	PAGE_REUSED = 1 << 8,    /* handed out from the cache unpunched, so I/O from an earlier use may still pin it */
 	PAGE_UNTOUCHED = 1 << 9, /* handed out, and resident only because its block became huge */
+	PAGE_STACK = 1 << 10,    /* lent to the first stack: see stack.h */
 
 	PAGE_OWNED = PAGE_HEAP | PAGE_RAW,
 };
@@ -43,6 +45,7 @@ struct area {
 	uint32_t room;
 	uint32_t reach; /* how many pages open with the tenant; it has none beyond */
 	uint32_t away;
+	uint8_t head;            /* pages at its start that small requests leave for the stack */
 	bool served_heap;        /* so the heap has records of it */
 	uint32_t aligned_from;   /* where the search for an aligned hole goes on */
 	atomic_bool may_be_huge; /* it was collapsed, or written through the file; so a punch may leave pages behind */

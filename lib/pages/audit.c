@@ -19,8 +19,8 @@ static const char *audit_pages(struct piece part, struct tally *tally)
 	tally->huge += flags & PAGE_HUGE ? n : 0;
 	tally->padding += flags & PAGE_HUGE ? cached * n : 0;
 	tally->protected += flags & PAGE_PROTECTED ? n : 0;
-	if (flags & (PAGE_OWNED | PAGE_HUGE) && !(flags & PAGE_HELD))
-		return "a page that is handed out or huge is held";
+	if (flags & (PAGE_OWNED | PAGE_HUGE | PAGE_STACK) && !(flags & PAGE_HELD))
+		return "a page that is handed out, huge or in a stack is held";
 	if (flags & PAGE_PROTECTED && !(flags & PAGE_RAW))
 		return "only raw pages are write-protected";
 	if (flags & PAGE_AWAY && flags != PAGE_AWAY)
@@ -29,7 +29,7 @@ static const char *audit_pages(struct piece part, struct tally *tally)
 		return flags & PAGE_RAW ? NULL : "a gift is raw pages";
 	for (size_t i = 0; i < n; i++)
 		if (runs_all_free(&part.area->runs, part.run.first + i, 1) ==
-		    !!(flags & (PAGE_OWNED | PAGE_AWAY | PAGE_IO)))
+		    !!(flags & (PAGE_OWNED | PAGE_AWAY | PAGE_IO | PAGE_STACK)))
 			return "exactly the free and cached pages can be handed out";
 	return NULL;
 }

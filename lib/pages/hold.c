@@ -91,14 +91,9 @@ static bool end_io(struct xpfo_tenant *tenant, struct piece piece)
 	return true;
 }
 
-void hold_free(struct xpfo_tenant *tenant, struct piece piece)
+static void put_back(struct xpfo_tenant *tenant, struct piece piece, bool keep)
 {
-	bool raw = *piece.flags & PAGE_RAW;
 	struct piece part;
-
-	ledger_change(tenant, piece, PAGE_OWNED | PAGE_REUSED | PAGE_UNTOUCHED, 0);
-
-	bool keep = ledger_watch(tenant) && flush_keep(&tenant->pool->flush, piece.run, raw);
 
 	while (piece_next(&piece, keep ? PAGE_IO : PAGE_IO | PAGE_HUGE, &part)) {
 		if (unlikely(*part.flags & PAGE_IO)) {
@@ -110,6 +105,29 @@ void hold_free(struct xpfo_tenant *tenant, struct piece piece)
 		}
 		runs_put(&part.area->runs, part.run.first, part.run.n);
 	}
+}
+
+void hold_free(struct xpfo_tenant *tenant, struct piece piece)
+{
+	bool raw = *piece.flags & PAGE_RAW;
+
+	ledger_change(tenant, piece, PAGE_OWNED | PAGE_REUSED | PAGE_UNTOUCHED, 0);
+	put_back(tenant, piece, ledger_watch(tenant) && flush_keep(&tenant->pool->flush, piece.run, raw));
+}
+
+bool hold_for_stack(struct xpfo_tenant *tenant, struct piece piece)
+{
+	if (!runs_all_free(&piece.area->runs, piece.run.first, piece.run.n) || hold_pages(tenant, piece))
+		return false;
+	runs_take(&piece.area->runs, piece.run.first, piece.run.n);
+	piece_change(piece, 0, PAGE_STACK);
+	return true;
+}
+
+void hold_free_stack(struct xpfo_tenant *tenant, struct piece piece)
+{
+	piece_change(piece, PAGE_STACK, 0);
+	put_back(tenant, piece, false);
 }
 
 /* The pages are kept from reuse while the lock is dropped for the punch. */
@@ -142,7 +160,7 @@ static size_t release_block(struct xpfo_tenant *tenant, struct area *area, size_
 		return 0;
 	/* By index, as the flags may move whenever the lock is dropped. */
 	for (size_t at = first, n; at < first + block.run.n; at += n) {
-		const uint16_t mask = PAGE_HELD | PAGE_OWNED | PAGE_IO, state = area->flags[at] & mask;
+		const uint16_t mask = PAGE_HELD | PAGE_OWNED | PAGE_IO | PAGE_STACK, state = area->flags[at] & mask;
 
 		n = flags_run(area->flags + at, first + block.run.n - at, mask);
 		if (state == (PAGE_HELD | PAGE_IO) && end_io(tenant, area_piece(area, at, n))) {

@@ -31,6 +31,10 @@ MUST_USE int hold_pages(struct xpfo_tenant *tenant, struct piece piece);
 /* Frees pages that were handed out. It keeps them or returns them, and lets them be reused. */
 void hold_free(struct xpfo_tenant *tenant, struct piece piece);
 
+/* Lends pages to the stack, if they are free and can be held; and returns them to the system. */
+bool hold_for_stack(struct xpfo_tenant *tenant, struct piece piece);
+void hold_free_stack(struct xpfo_tenant *tenant, struct piece piece);
+
 /* A window or a long copy has ended, so pages that were freed under it can now be returned. */
 static inline void hold_unblocked(struct xpfo_tenant *tenant)
 {

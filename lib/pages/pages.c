@@ -92,7 +92,9 @@ static size_t align(const struct area *area, size_t first, size_t alignment)
 /* A low place for the request in an area, which may lie past its end. */
 static size_t place_in(struct area *area, struct page_request request, size_t slack)
 {
-	size_t first = runs_find(&area->runs, request.n + slack);
+	/* A request for a whole block would reach into one more, which costs a switch more than the head saves. */
+	size_t head = slack || request.n + area->head > BLOCK_PAGES ? 0 : area->head;
+	size_t first = runs_find_from(&area->runs, head, request.n + slack);
 
 	if (!slack)
 		return first;

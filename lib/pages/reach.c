@@ -62,6 +62,7 @@ int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
 		return err;
 	}
 	area->base = run_view((struct frame_run){area->extent, 0, 0});
+	area->head = lead ? stack_head_pages(tenant) : 0;
 	*end = area;
 	tenant->view.needs_split = tenant->view.apart;
 	if (out)
@@ -72,7 +73,9 @@ int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
 /* Some slack saves a system call per allocation, and untouched pages add next to nothing to a switch. */
 static size_t reach_for(const struct area *area, size_t end)
 {
-	return min(end + end / 8 + min(end - 1, 15), extent_pages(area->extent));
+	size_t used = end > area->head ? end - area->head : 1;
+
+	return min(end + used / 8 + min(used - 1, 15), extent_pages(area->extent));
 }
 
 /* Aligned blocks leave gaps that cost no frames, and so could grow the records without bound. */

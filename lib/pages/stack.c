@@ -5,6 +5,8 @@
 #include "os/mappings.h"
 #include "os/process.h"
 #include "os/spare.h"
+#include "pages/hold.h"
+#include "pages/reach.h"
 #include "util/memory.h"
 
 /* Charged ahead, or each new tenant's stack would look like stray pages and start a search of the whole pool. */
@@ -20,6 +22,17 @@ static char *floor_of(const struct xpfo_tenant *tenant, const struct stack *stac
 	return stack_top(stack) - tenant->stack_bytes;
 }
 
+/* Where the head ends and the rest, the tail, begins. */
+static char *neck_of(const struct stack *stack)
+{
+	return stack_top(stack) - stack->head;
+}
+
+static size_t tail_bytes(const struct xpfo_tenant *tenant, const struct stack *stack)
+{
+	return tenant->stack_bytes - stack->head;
+}
+
 static const struct os_file *file_of(const struct stack *stack)
 {
 	return &stack->extent->segment->file;
@@ -30,12 +43,12 @@ static size_t offset_of(const struct stack *stack, const char *addr)
 	return offset_from(file_of(stack)->view, addr);
 }
 
-/* From the top to the lowest page that the kernel holds. */
+/* From the neck to the lowest page that the kernel holds. */
 static size_t depth_of(const struct xpfo_tenant *tenant, const struct stack *stack)
 {
-	size_t all = tenant->stack_bytes + STACK_RESERVE;
+	size_t all = tail_bytes(tenant, stack) + STACK_RESERVE;
 
-	return all - os_file_leading_hole(file_of(stack), offset_of(stack, stack_top(stack) - all), all);
+	return all - os_file_leading_hole(file_of(stack), offset_of(stack, neck_of(stack) - all), all);
 }
 
 static bool charge(struct xpfo_tenant *tenant, struct stack *stack, size_t bytes)
@@ -56,21 +69,41 @@ static void punch(struct xpfo_tenant *tenant, struct stack *stack)
 {
 	size_t all = extent_preamble(stack->extent);
 
-	os_file_punch(file_of(stack), offset_of(stack, stack_top(stack) - all), all);
-	tools_unpoison(stack_top(stack) - (stack->charged << page_shift), stack->charged << page_shift);
+	os_file_punch(file_of(stack), offset_of(stack, neck_of(stack) - all), all);
+	tools_unpoison(neck_of(stack) - (stack->charged << page_shift), stack->charged << page_shift);
 	charge(tenant, stack, 0);
 }
 
 static void fence(struct xpfo_tenant *tenant, struct stack *stack, bool fence)
 {
 	if (is_first(tenant, stack) && tenant->view.apart &&
-	    !os_set_fence(floor_of(tenant, stack), tenant->stack_bytes, fence))
+	    !os_set_fence(floor_of(tenant, stack), tail_bytes(tenant, stack), fence))
 		tenant->view.needs_split = true;
 }
 
 static int protect(struct xpfo_tenant *tenant, struct stack *stack, enum os_access access)
 {
-	return os_protect(floor_of(tenant, stack), tenant->stack_bytes, access, tenant->entry.key);
+	return os_protect(floor_of(tenant, stack), tail_bytes(tenant, stack), access, tenant->entry.key);
+}
+
+/* Like padding, a head keeps far from the pool's cap, as it cannot be taken back from a call. */
+static void take_head(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	struct area *area = tenant->memory.areas;
+	const struct frames *frames = &tenant->pool->frames;
+
+	if (area->head && frames_room(frames) >= area->head + frames->max_pages / 2 &&
+	    !area_extend(tenant, area, area->head, false) && hold_for_stack(tenant, area_piece(area, 0, area->head)))
+		stack->head = area->head << page_shift;
+	tools_unpoison(neck_of(stack), stack->head);
+}
+
+static void drop_head(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	if (stack->head)
+		hold_free_stack(tenant, area_piece(tenant->memory.areas, 0, stack->head >> page_shift));
+	tools_unpoison(neck_of(stack), stack->head);
+	stack->head = 0;
 }
 
 /* Takes an idle stack out of use, unless a thread gets it first. */
@@ -82,7 +115,7 @@ static void empty(struct xpfo_tenant *tenant, struct stack *stack)
 		return;
 	if (is_first(tenant, stack) && load_relaxed(&tenant->view.open) && protect(tenant, stack, OS_CLOSED)) {
 		/* It has to stay in the view, but need hold nothing. */
-		os_protect_surely(floor_of(tenant, stack), tenant->stack_bytes, OS_OPEN, tenant->entry.key);
+		os_protect_surely(floor_of(tenant, stack), tail_bytes(tenant, stack), OS_OPEN, tenant->entry.key);
 		punch(tenant, stack);
 		stack->state = STACK_IDLE;
 		return;
@@ -91,7 +124,8 @@ static void empty(struct xpfo_tenant *tenant, struct stack *stack)
 		tenant->view.below = 0;
 	fence(tenant, stack, true);
 	punch(tenant, stack);
-	os_free_page_tables(stack_top(stack) - stack->extent->lead, stack->extent->lead);
+	drop_head(tenant, stack);
+	os_free_page_tables(neck_of(stack) - stack->extent->lead, stack->extent->lead);
 }
 
 void stacks_settle(struct xpfo_tenant *tenant, size_t keep)
@@ -129,22 +163,24 @@ static bool claim_idle(struct stack *stack)
 static int claim_empty(struct xpfo_tenant *tenant, struct stack *stack)
 {
 	if (is_first(tenant, stack)) {
+		take_head(tenant, stack);
 		fence(tenant, stack, false);
 
 		int err = protect(tenant, stack, OS_OPEN);
 
 		if (err) {
-			os_protect_surely(floor_of(tenant, stack), tenant->stack_bytes, OS_CLOSED, tenant->entry.key);
+			os_protect_surely(floor_of(tenant, stack), tail_bytes(tenant, stack), OS_CLOSED, tenant->entry.key);
 			fence(tenant, stack, true);
+			drop_head(tenant, stack);
 			return err;
 		}
-		tenant->view.below = tenant->stack_bytes;
+		tenant->view.below = tail_bytes(tenant, stack);
 	}
 	store_relaxed(&stack->extent->lead_used, true);
 	stack->state = STACK_BUSY;
 	tools_acquire(stack);
 	tenant_note_reclaimable(tenant);
-	charge(tenant, stack, USUAL_BYTES);
+	charge(tenant, stack, stack->head ? 0 : USUAL_BYTES);
 	return 0;
 }
 
@@ -256,7 +292,7 @@ static size_t live_bytes(const struct xpfo_tenant *tenant, const struct stack *s
 {
 	size_t live = offset_from(sp, stack_top(stack)), all = open_bytes(tenant, stack);
 
-	return live <= all ? live : min(depth_of(tenant, stack), all);
+	return live <= all ? live : min(stack->head + depth_of(tenant, stack), all);
 }
 
 void stack_lend_copy(struct xpfo_tenant *tenant, struct stack *stack, const char *sp)

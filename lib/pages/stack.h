@@ -5,9 +5,12 @@
  * The first lies right below the first area and opens with it, so that a call makes no more changes of rights than an
  * enter. Each further one has an extent to itself, and its thread opens and closes it.
  *
- *   | guard | reserve | stack, growing down | area
+ *   | guard | reserve | stack, growing down | head | the rest of the area
  *
- * A touch of a stack cannot be refused, so its pages are charged afterwards, and returned if they do not fit.
+ * A switch visits every entry of each page table that exists, and one for the top of the stack would nearly double its
+ * cost. So the first stack begins in the area's first pages, its head, if they are free. Most calls stay within it.
+ *
+ * A touch of a stack cannot be refused, so the pages below the head are charged afterwards, and returned if they do not fit.
  */
 #pragma once
 
@@ -16,14 +19,24 @@
 /* Lets code that holds a lock run on after an overflow. It may reach into the extent's guard. */
 #define STACK_RESERVE (256 * KIB)
 
+#define STACK_HEAD (32 * KIB)
+
 static inline size_t stack_lead(const struct xpfo_tenant *tenant)
 {
 	return round_up(tenant->stack_bytes, OS_HUGE_SIZE);
 }
 
+/* None if the stack is wiped after each call, or is too small to gain from one. */
+static inline size_t stack_head_pages(const struct xpfo_tenant *tenant)
+{
+	bool wiped = tenant->flags & (XPFO_TENANT_WIPE | XPFO_TENANT_LOCK);
+
+	return wiped || tenant->stack_bytes <= STACK_HEAD ? 0 : STACK_HEAD >> page_shift;
+}
+
 static inline char *stack_top(const struct stack *stack)
 {
-	return run_view(extent_run(stack->extent));
+	return run_view(extent_run(stack->extent)) + stack->head;
 }
 
 /* The calling thread is inside the tenant for all of these. It gets an open stack, and gives it back. */

@@ -43,7 +43,8 @@ struct stack {
 	struct extent *extent;
 	_Atomic enum stack_state state; /* leaves EMPTY and returns to it under the lock */
 	bool reserve_open;              /* its thread's to change */
-	uint32_t charged;               /* pages */
+	uint32_t head;                  /* bytes of it that lie in the first area */
+	uint32_t charged;               /* pages of the rest */
 };
 
 /* pages/ writes the next four parts, under the tenant's lock. Counts are of pages. */
