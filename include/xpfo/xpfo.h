@@ -20,7 +20,7 @@
  * five eighths of the mappings that the program leaves, and for one tenant an eighth as separate ranges. It then fails
  * with -ENOMEM. The share never refuses an enter.
  *
- * The library's descriptors are never 0, 1 or 2. A call that finds one closed or replaced aborts, and says so.
+ * The library's descriptors are never 0, 1 or 2. If it needs one that was closed or replaced, it aborts and says so.
  */
 #ifndef XPFO_XPFO_H
 #define XPFO_XPFO_H
@@ -79,8 +79,9 @@ enum xpfo_exposure {
  *
  * Under XPFO_ISOLATE_THREADS, a thread keeps the rights of the tenant that it was created in until it enters or leaves
  * one, and io_uring's workers keep them for good. So submit to a ring only from a thread that never enters or maps a
- * tenant, or use an IORING_SETUP_SQPOLL ring that was made outside. Once the library notices such a worker, it closes
+ * tenant, or use an IORING_SETUP_SQPOLL ring that was made outside. Once the library notices any worker, it closes
  * each tenant as its last thread leaves; that costs system calls, and still does not protect a tenant while it is open.
+ * A worker that is older than the first pool may have any rights, so the mode is then refused with -EOPNOTSUPP.
  */
 enum xpfo_isolation {
 	XPFO_ISOLATE_TENANTS,     /* one tenant is open at a time, and the others wait in turn */
@@ -362,7 +363,7 @@ XPFO_API int xpfo_tenant_wait_hot(struct xpfo_tenant *tenant, unsigned long long
 /*
  * Opens a tenant for the calling thread and makes it current. Threads wait in turn while other tenants are open, so
  * inside a tenant, never wait for a thread that may be entering one. A thread that exits or is cancelled leaves,
- * after its thread-specific destructors have run.
+ * after its thread-specific destructors have run. One that first uses the library in such a destructor must leave.
  *
  * Returns 0; -EALREADY if this thread is inside a tenant; -EDEADLK if it holds a kmap of another; -ECANCELED if the
  * tenant is retired; or -ENOMEM if the process has reached vm.max_map_count.

@@ -24,6 +24,8 @@ static bool is_ours(const void *ptr)
 	bool near = cache && offset_from(cache->base, ptr) >> page_shift < cache->pages;
 
 	cache_use_end();
+	if (unlikely(!os_generation()))
+		os_notice_child();
 	return near || (ptr && directory_peek(ptr, &at));
 }
 

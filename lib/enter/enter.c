@@ -15,11 +15,14 @@
  */
 #define EXIT_ROUNDS 2
 
+/* This outlasts the thread's record, as a destructor may enter again after that. */
+static THREAD_LOCAL unsigned rounds_seen;
+
 void thread_leave_if_exiting(void)
 {
-	if (likely(!self.exit_rounds) || !thread_is_fresh())
+	if (likely(!self.exiting) || !thread_is_fresh())
 		return;
-	self.exit_rounds = 0;
+	self.exiting = false;
 	windows_unwind(0);
 	xpfo_leave();
 }
@@ -30,9 +33,10 @@ void thread_at_exit(void *unused)
 	thread_refresh();
 	self.guard = NULL;
 	self.lease = NULL;
-	if (self.admitted && self.exit_rounds++ < EXIT_ROUNDS && thread_call_again_at_exit())
+	self.exiting = true;
+	if (self.admitted && rounds_seen++ < EXIT_ROUNDS && thread_call_again_at_exit())
 		return;
-	self.exit_rounds = 1;
+	rounds_seen = EXIT_ROUNDS;
 	thread_leave_if_exiting();
 	thread_unregister();
 }
@@ -82,6 +86,8 @@ static void leave(void)
 		view_leave(tenant);
 		thread_depart();
 	} else {
+		/* A thread that has never used the library looks fresh in a child too. */
+		os_notice_child();
 		thread_reset_rights();
 	}
 	errno = saved;

@@ -14,6 +14,8 @@
 /* What an OWNER_GONE address was. In an extent that is still in use, it was a given page. */
 static const char *gone(const struct location *at)
 {
+	if (!at->segment && os_generation() > 1)
+		return "memory of a destroyed tenant, or of the parent process,";
 	return at->extent && at->extent->tenant != OWNER_GONE
 	               ? "a given page of a destroyed tenant, or one that was freed,"
 	               : "memory of a destroyed tenant";

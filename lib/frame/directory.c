@@ -14,6 +14,9 @@
 /* Neighbouring reservations become one entry if their deadlines agree but for these bits. */
 #define DEADLINE_SLACK_BITS 10
 
+/* The deadline of a reservation that holds the stack which this process was forked on, and so is never given up. */
+#define FOR_GOOD UINT64_MAX
+
 struct entry {
 	uintptr_t start;
 	atomic_size_t len;                 /* 0 once it is given up, so that this needs no memory */
@@ -22,7 +25,6 @@ struct entry {
 };
 
 struct table {
-	struct table *inherited; /* see directory_forget() */
 	size_t count, live;
 	struct entry entries[];
 };
@@ -108,7 +110,7 @@ static size_t bare_beside(const struct table *table, const struct entry *entry, 
 		const struct entry *other = &table->entries[i];
 		uintptr_t edge = step > 0 ? entry->start + entry->len + bytes : entry->start - bytes - other->len;
 
-		if (other->segment || other->start != edge)
+		if (other->segment || other->deadline == FOR_GOOD || other->start != edge)
 			break;
 		bytes += other->len;
 	}
@@ -147,7 +149,7 @@ struct reservations directory_reservations(void)
 	for (size_t i = 0; current && i < current->count; i++) {
 		const struct entry *entry = &current->entries[i];
 
-		if (entry->len && !entry->segment)
+		if (entry->len && !entry->segment && entry->deadline != FOR_GOOD)
 			all = (struct reservations){all.count + 1, all.bytes + entry->len,
 			                            min(all.first_deadline, entry->deadline)};
 	}
@@ -177,28 +179,50 @@ void directory_unreserve(uint64_t deadline)
 	own_free(unused);
 }
 
-void directory_forget(struct range kept)
+/* Reserves what a child lacks of a range, unless the program has mapped something there. */
+static bool fill_gap(char *start, size_t len, struct range kept)
+{
+	size_t before = min(offset_from(start, kept.start), len);
+
+	return os_reserve_gap(start, before) &&
+	       (before == len || os_reserve_gap(kept.start + kept.len, len - before - kept.len));
+}
+
+static void inherit(struct entry *entry, struct range kept, uint64_t deadline)
 {
 	/* The parent's records cannot be freed safely. Keeping them in reach keeps leak checkers quiet. */
-	static struct table *volatile inherited;
-	struct table *table = atomic_exchange(&current, NULL);
+	static struct list *volatile inherited;
+	struct segment *segment = atomic_exchange(&entry->segment, NULL);
+	char *start = (char *)entry->start;
 
-	/* Valgrind does not know that the views are gone, and its leak check would fault on each word of them. */
-	for (size_t i = 0; tools.valgrind && table && i < table->count; i++) {
-		char *start = (char *)table->entries[i].start;
-		size_t len = table->entries[i].len, before = min(offset_from(start, kept.start), len);
+	if (!segment) {
+		if (!fill_gap(start, entry->len, kept) || os_keep_from_children(start, entry->len))
+			entry->len = 0;
+		return;
+	}
+	segment->link.next = inherited;
+	inherited = &segment->link;
+	entry->deadline = offset_from(start, kept.start) < entry->len ? FOR_GOOD : deadline;
+	if (!fill_gap(segment->file.host, segment->file.size, kept) ||
+	    !fill_gap(segment->file.view, segment->file.size, kept) ||
+	    (entry->deadline != FOR_GOOD && os_keep_from_children(start, entry->len)))
+		entry->len = 0;
+}
 
-		if (table->entries[i].segment)
-			os_unreserve(start, before);
-		if (table->entries[i].segment && before < len)
-			os_unreserve(kept.start + kept.len, len - before - kept.len);
-	}
-	if (table) {
-		table->inherited = inherited;
-		inherited = table;
-	}
+void directory_forget(struct range kept, uint64_t deadline)
+{
+	struct table *table = current;
+
 	lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	grace_forget();
+	if (!table)
+		return;
+	table->live = 0;
+	for (struct entry *entry = table->entries; entry < table->entries + table->count; entry++) {
+		if (entry->len && (entry->segment || entry->deadline != FOR_GOOD))
+			inherit(entry, kept, deadline);
+		table->live += entry->len > 0;
+	}
 }
 
 void directory_show_pointers(void)

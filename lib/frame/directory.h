@@ -20,8 +20,8 @@ struct reservations directory_reservations(void);
 /* Gives up a bare reservation that has this deadline, if there still is one. */
 void directory_unreserve(uint64_t deadline);
 
-/* In a child. */
-void directory_forget(struct range kept);
+/* In a child: the parent's segments become bare reservations with this deadline. kept is a part that it does have. */
+void directory_forget(struct range kept, uint64_t deadline);
 
 /* Tells a leak checker about the pointers in every pool, as it cannot read closed memory. */
 void directory_show_pointers(void);

@@ -41,6 +41,7 @@ struct loose {
 	size_t out;                      /* frames that the host or a tenant holds, or that are being freed */
 	size_t gone, stuck;              /* frames that are OWNER_GONE and OWNER_STUCK */
 	size_t returned_lo, returned_hi; /* bounds of the OWNER_RETURNED frames */
+	size_t reach;                    /* in a host extent: the frames from here on are closed */
 	struct runs runs;                /* in a host extent: what is not free */
 	struct list link; /* in frames->host_extents, or else in frames->stuck_extents while any is stuck */
 	struct extent *extent;
@@ -90,7 +91,7 @@ struct frame_run {
 };
 
 /*
- * How the flush policy treats the host view, which starts closed. Free frames of a host extent are always open. The
+ * How the flush policy treats the host view, which starts closed. Freed frames of a host extent are always open. The
  * first three are optional, and a range that they fail on may be partly open.
  */
 struct host_view {

@@ -32,5 +32,5 @@ void graves_end_due(struct frames *frames);
 /* After -ENOMEM: ends the oldest grave, if graves are what keeps a segment of so many slots from being made. */
 bool graves_yield(struct frames *frames, size_t slots);
 
-/* In a child, which inherits none. */
+/* In a child, which inherits no buried extent. */
 void graves_forget(void);

@@ -124,13 +124,26 @@ void loose_return_due(struct extent *extent)
 	pthread_mutex_unlock(&frames_of(extent)->lock);
 }
 
+/* No more is open than has been needed, as mlockall() brings in every open page. */
+static int open_up_to(struct loose *loose, size_t end)
+{
+	if (end <= loose->reach)
+		return 0;
+
+	size_t reach = min(end + end / 8, loose->pages);
+	int err = run_show((struct frame_run){loose->extent, loose->reach, reach - loose->reach}, OS_NO_KEY);
+
+	loose->reach = err ? loose->reach : reach;
+	return err;
+}
+
 /* Takes the lowest fit in a host extent; -ENOSPC if there is none. */
 static int take_from(struct loose *loose, size_t n, struct frame_run *out)
 {
 	size_t first = runs_find(&loose->runs, n);
 	int err = first + n > loose->pages ? -ENOSPC : runs_reserve(&loose->runs, first + n);
 
-	if (err)
+	if (err || (err = open_up_to(loose, first + n)))
 		return err;
 	runs_take(&loose->runs, first, n);
 	*out = (struct frame_run){loose->extent, first, n};
@@ -150,8 +163,6 @@ static int take_from_new_extent(struct frames *frames, size_t n, struct extent *
 	struct loose *loose = (*extent)->loose;
 
 	(*extent)->for_host = true;
-	if ((err = run_show(extent_run(*extent), OS_NO_KEY)))
-		return err;
 	if (!(err = take_from(loose, n, out)))
 		list_append(&frames->host_extents, &loose->link);
 	return err;

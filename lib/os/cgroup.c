@@ -53,13 +53,13 @@ static size_t headroom_in(const struct version *version, const char *folder)
 	return limit - min(limit, used);
 }
 
-size_t os_memory_headroom(void)
+static void lower_to_headroom(void *arg)
 {
 	char groups[4 * KIB], folder[PATH_SIZE];
-	size_t headroom = SIZE_MAX;
+	size_t *headroom = arg;
 
 	if (!os_read_text(AT_FDCWD, "/proc/self/cgroup", groups, sizeof(groups)))
-		return headroom;
+		return;
 	for (const struct version *version = versions; version < versions + ARRAY_LEN(versions); version++) {
 		const char *group = strstr(groups, version->line);
 
@@ -70,9 +70,16 @@ size_t os_memory_headroom(void)
 		/* Each ancestor's limit applies too. In a container, the root is the container's own group. */
 		for (char *slash; (slash = strrchr(folder + strlen(version->root), '/'));) {
 			*slash = '\0';
-			headroom = min(headroom, headroom_in(version, folder));
+			*headroom = min(*headroom, headroom_in(version, folder));
 		}
 		break;
 	}
+}
+
+size_t os_memory_headroom(void)
+{
+	size_t headroom = SIZE_MAX;
+
+	os_fds_apart(lower_to_headroom, &headroom);
 	return headroom;
 }

@@ -2,10 +2,6 @@
 /* Telling a child process from its parent. */
 #include "os/child.h"
 
-#include <linux/kcmp.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include "os/fd.h"
 #include "os/map.h"
 #include "util/error.h"
@@ -13,18 +9,11 @@
 static struct os_mark no_mark;
 _Atomic(struct os_mark *) os_mark = &no_mark;
 
-/* A child inherits these. The last two change under the mark's lock. */
+/* A child inherits these. The second changes under the mark's lock. */
 static void (*_Atomic forget_parent)(void);
 static unsigned last_generation;
-static pid_t last_owner;
 
 static bool cannot_watch_forks;
-
-/* A child of clone(CLONE_FILES) would close its parent's descriptors along with its own. */
-static bool has_own_descriptors(void)
-{
-	return syscall(SYS_kcmp, getpid(), last_owner, KCMP_FILES, 0, 0) > 0;
-}
 
 static void notice(bool forked)
 {
@@ -36,10 +25,9 @@ static void notice(bool forked)
 	os_setup_lock();
 	if (!os_generation()) {
 		if (last_generation) {
-			os_fds_forget(forked || has_own_descriptors());
+			os_fds_forget(forked);
 			forget_parent();
 		}
-		last_owner = getpid();
 		/* Pairs with os_generation(): a thread that sees the new number sees none of the parent's state. */
 		store_release(&os_mark->generation, ++last_generation);
 	}

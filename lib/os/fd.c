@@ -11,6 +11,7 @@
 
 #include "os/process.h"
 #include "os/thread.h"
+#include "os/tools.h"
 
 #define NOT_OPEN 0
 
@@ -20,6 +21,8 @@
 static pthread_mutex_t pause_lock = PTHREAD_MUTEX_INITIALIZER;
 static THREAD_LOCAL unsigned pauses;
 static THREAD_LOCAL bool has_pause_lock;
+
+static THREAD_LOCAL bool apart; /* its descriptors are in a table of its own */
 
 /* Each change is one store, so a child finds the list whole whenever it was made. */
 static _Atomic(struct os_fd *) all;
@@ -75,16 +78,17 @@ static int record(struct os_fd *fd, int number)
 {
 	pthread_mutex_lock(&lock);
 	/* An older record with this number was closed behind our back, and must not pass for the new file. */
-	for (struct os_fd *other = all; other; other = other->next)
+	for (struct os_fd *other = apart ? NULL : all; other; other = other->next)
 		if (other->number == number)
 			other->number = NOT_OPEN;
 
 	int err = fcntl(number, F_SETSIG, OS_FD_TAG) ? -errno : 0;
 
-	if (err) {
+	if (err)
 		release(number);
-	} else {
+	else
 		fd->number = number;
+	if (!err && !apart) {
 		fd->next = all;
 		all = fd;
 	}
@@ -119,6 +123,13 @@ int os_fd_check_again(const struct os_fd *fd)
 	if (unlikely(number == NOT_OPEN))
 		die("the program closed or replaced one of libxpfo's descriptors");
 	return number;
+}
+
+int os_fd_use_to_look(const struct os_fd *fd)
+{
+	int number = os_in_background ? check(fd) : os_fd_use(fd);
+
+	return number == NOT_OPEN ? -1 : number;
 }
 
 static void close_if_ours(struct os_fd *fd)
@@ -184,12 +195,64 @@ size_t os_read_number(const char *path, size_t otherwise)
 	return end == text ? otherwise : number;
 }
 
-void os_fds_forget(bool close)
-{
-	/* Called from one of the program's fork handlers, this thread is still in the pause that ours began. */
-	bool forked = pauses;
+struct errand {
+	void (*fn)(void *arg);
+	void *arg;
+};
 
-	for (struct os_fd *fd = atomic_exchange(&all, NULL); fd && (close || forked); fd = fd->next)
+static void *run_apart(void *arg)
+{
+	const struct errand *errand = arg;
+
+	/* Where this is denied, the errand runs among the program's descriptors after all. */
+	apart = !syscall(SYS_close_range, 0, ~0U, CLOSE_RANGE_UNSHARE);
+	errand->fn(errand->arg);
+	return NULL;
+}
+
+void os_fds_apart(void (*fn)(void *arg), void *arg)
+{
+	struct errand errand = {fn, arg};
+	pthread_t thread;
+
+	/* The new thread inherits what a thread of ours needs. Valgrind keeps descriptors of its own in the table. */
+	if (os_in_background && !tools.valgrind && !pthread_create(&thread, NULL, run_apart, &errand))
+		os_thread_join(thread);
+	else
+		fn(arg);
+}
+
+void os_fd_mark_table(struct os_fd *fd)
+{
+	fd->marks_table = !fcntl(os_fd_use(fd), F_SETLK, &(struct flock){.l_type = F_RDLCK, .l_len = 1});
+}
+
+/* Whether a lock of this kind would have to wait; -1 if that cannot be told. */
+static int is_locked(int number, int query)
+{
+	struct flock wanted = {.l_type = F_WRLCK, .l_len = 1};
+
+	return fcntl(number, query, &wanted) ? -1 : wanted.l_type != F_UNLCK;
+}
+
+/* A record lock belongs to a table of descriptors, and holds up every lock but that table's other record locks. */
+static bool has_own_table(void)
+{
+	for (const struct os_fd *fd = all; fd; fd = fd->next)
+		if (fd->marks_table && check(fd) != NOT_OPEN)
+			return is_locked(fd->number, F_GETLK) > 0 || !is_locked(fd->number, F_OFD_GETLK);
+	return false;
+}
+
+void os_fds_forget(bool forked)
+{
+	/*
+	 * Called from one of the program's fork handlers, this thread is still in the pause that ours began. A child of
+	 * clone(CLONE_FILES) would close its parent's descriptors along with its own.
+	 */
+	bool close = forked || pauses || has_own_table();
+
+	for (struct os_fd *fd = atomic_exchange(&all, NULL); fd && close; fd = fd->next)
 		close_if_ours(fd);
 	if (!has_pause_lock)
 		pause_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

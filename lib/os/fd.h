@@ -20,6 +20,7 @@
 /* All zeros is a descriptor that is not open. */
 struct os_fd {
 	atomic_int number;
+	bool marks_table;
 	_Atomic(struct os_fd *) next;
 };
 
@@ -46,6 +47,18 @@ static inline int os_fd_use(const struct os_fd *fd)
 	return os_fd_check_again(fd);
 }
 
+/* The same for a call that changes nothing and may fail. A thread of the library's own gets -1, and does not abort. */
+int os_fd_use_to_look(const struct os_fd *fd);
+
+/* Lets a child tell by this memory file whether it shares its parent's descriptors. */
+void os_fd_mark_table(struct os_fd *fd);
+
+/*
+ * Runs fn, which opens files for a moment and uses no other. A program cannot know when the library's own threads take
+ * a number, and may put a file of its own there, so for them fn runs on a thread that has its own descriptors.
+ */
+void os_fds_apart(void (*fn)(void *arg), void *arg);
+
 /* Harmless if it is not open, or no longer ours. */
 void os_fd_close(struct os_fd *fd);
 
@@ -62,5 +75,5 @@ size_t os_read_number(const char *path, size_t otherwise);
 void os_fds_pause(void);
 void os_fds_resume(void);
 
-/* In a child: drops the records of the parent's descriptors, and closes them if asked. */
-void os_fds_forget(bool close);
+/* In a child: drops the records of the parent's descriptors, and closes them unless the two share them. */
+void os_fds_forget(bool forked);

@@ -98,7 +98,7 @@ static int map_views(struct os_file *file)
 /* At the end of a file that cannot grow, a read or write that the program aims at a stale number does nothing. */
 static bool park(const struct os_file *file)
 {
-	return lseek(os_fd_use(&file->handle), (off_t)file->size, SEEK_SET) >= 0;
+	return lseek(os_fd_use_to_look(&file->handle), (off_t)file->size, SEEK_SET) >= 0;
 }
 
 static int prepare(const struct os_file *file)
@@ -117,7 +117,7 @@ static struct stat status_of(const struct os_file *file)
 {
 	struct stat status;
 
-	return fstat(os_fd_use(&file->handle), &status) ? (struct stat){0} : status;
+	return fstat(os_fd_use_to_look(&file->handle), &status) ? (struct stat){0} : status;
 }
 
 size_t os_file_bytes(const struct os_file *file)
@@ -141,6 +141,7 @@ int os_file_create(struct os_file *file, size_t size)
 		return fail(-err, err == -EMFILE ? "the process is out of descriptors: see RLIMIT_NOFILE (ulimit -n)"
 		                                 : "memfd_create failed");
 	file->size = size;
+	os_fd_mark_table(&file->handle);
 	if ((err = prepare(file)) || (err = map_views(file)))
 		os_fd_close(&file->handle);
 	else
@@ -182,7 +183,7 @@ void os_file_punch(const struct os_file *file, size_t offset, size_t len)
 
 size_t os_file_leading_hole(const struct os_file *file, size_t offset, size_t len)
 {
-	off_t data = lseek(os_fd_use(&file->handle), (off_t)offset, SEEK_DATA);
+	off_t data = lseek(os_fd_use_to_look(&file->handle), (off_t)offset, SEEK_DATA);
 	size_t hole = data >= 0 ? min(data - offset, len) : errno == ENXIO ? len : 0;
 
 	return park(file) ? hole : 0;

@@ -14,6 +14,7 @@
 #include "os/linux.h"
 #include "os/process.h"
 #include "os/thread.h"
+#include "os/tools.h"
 #include "util/error.h"
 
 unsigned page_shift;
@@ -59,6 +60,22 @@ bool os_reserve_again(char *addr, size_t len)
 		if (map_nothing(addr, len) != MAP_FAILED && !madvise(addr, len, MADV_DONTFORK))
 			return true;
 	return false;
+}
+
+bool os_reserve_gap(char *addr, size_t len)
+{
+	/* Valgrind does not know that a child lacks these, and its leak check would fault on each word of them. */
+	if (len && tools.valgrind)
+		os_unreserve(addr, len);
+
+	char *got = len ? mmap(addr, len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE,
+	                       -1, 0)
+	                : addr;
+
+	/* Emulators take the flag for a hint. */
+	if (got != addr && got != MAP_FAILED)
+		os_unreserve(got, len);
+	return got == addr;
 }
 
 static bool can_reserve(size_t len)
@@ -163,23 +180,27 @@ void os_unlock(void *addr, size_t len)
 		;
 }
 
-static bool huge_pages_denied(void)
+static void find_whether_denied(void *denied)
 {
 	char text[128];
 
-	return os_read_text(AT_FDCWD, "/sys/kernel/mm/transparent_hugepage/shmem_enabled", text, sizeof(text)) &&
-	       strstr(text, "[deny]");
+	*(bool *)denied =
+		os_read_text(AT_FDCWD, "/sys/kernel/mm/transparent_hugepage/shmem_enabled", text, sizeof(text)) &&
+		strstr(text, "[deny]");
 }
 
 const char *os_huge_probe(void)
 {
+	bool denied;
+
 	if (PAGE_BYTES != 4 * KIB)
 		return "with this page size a huge page is larger than 2 MiB";
 	if (madvise(NULL, 0, MADV_COLLAPSE))
 		return "MADV_COLLAPSE is denied, or the kernel is older than 6.1 or has no transparent huge pages";
 	if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1)
 		return "huge pages are off for this process (PR_SET_THP_DISABLE)";
-	return huge_pages_denied() ? "transparent_hugepage/shmem_enabled is set to deny" : NULL;
+	os_fds_apart(find_whether_denied, &denied);
+	return denied ? "transparent_hugepage/shmem_enabled is set to deny" : NULL;
 }
 
 static bool allow_huge(void *addr, size_t len, bool allow)

@@ -40,6 +40,9 @@ void os_unreserve(char *addr, size_t len);
 /* Replaces whatever is mapped in a range with such space, which children do not inherit. */
 bool os_reserve_again(char *addr, size_t len);
 
+/* Reserves a range that a child did not inherit. False if something else is there by now. */
+bool os_reserve_gap(char *addr, size_t len);
+
 /* Open, private, zeroed memory. Children inherit it, and core dumps do not show it. */
 MUST_USE int os_map_private(size_t len, int key, char **out);
 

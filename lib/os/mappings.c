@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Only the kernel knows which mappings have merged, and asking it takes time for each one. So every change counts as
- * the worst that it could be, and the kernel is asked when that sum reaches the share.
+ * the worst that it could be, and the kernel is asked when that sum reaches the share. It is also asked each time the
+ * sum has grown by a sixteenth of the room, as the program goes on making mappings of its own.
  */
 #include "os/mappings.h"
 
@@ -20,21 +21,27 @@ static atomic_size_t room = DEFAULT_LIMIT;
 static _Atomic uint64_t counted_at;
 static atomic_size_t counted;
 
+struct count {
+	size_t all, pools, limit;
+};
+
 /* Counts the lines of /proc/self/maps, and those of them that are a pool's. */
-static void count_lines(size_t *all, size_t *pools)
+static void count_lines(void *arg)
 {
 	static const char name[] = "/memfd:xpfo";
 	static char text[16 * KIB];
+	struct count *count = arg;
 	struct os_fd maps = {0};
 	size_t matched = 0;
 
+	count->limit = os_read_number("/proc/sys/vm/max_map_count", DEFAULT_LIMIT);
 	if (os_fd_open_path(&maps, AT_FDCWD, "/proc/self/maps"))
 		return;
 	for (long len; (len = syscall(SYS_read, os_fd_use(&maps), text, sizeof(text))) > 0;) {
 		for (long i = 0; i < len; i++) {
-			*all += text[i] == '\n';
+			count->all += text[i] == '\n';
 			matched = text[i] == name[matched] ? matched + 1 : 0;
-			*pools += !name[matched];
+			count->pools += !name[matched];
 			matched %= sizeof(name) - 1;
 		}
 	}
@@ -44,12 +51,12 @@ static void count_lines(size_t *all, size_t *pools)
 /* Without /proc this finds none, and the kernel's own limit is all that stops the pools. */
 static void recount(void)
 {
-	size_t all = 0, pools = 0, limit = os_read_number("/proc/sys/vm/max_map_count", DEFAULT_LIMIT);
+	struct count count = {0};
 
 	os_setup_lock();
-	count_lines(&all, &pools);
-	room = limit - min(limit, all - pools);
-	ours = counted = pools;
+	os_fds_apart(count_lines, &count);
+	room = count.limit - min(count.limit, count.all - count.pools);
+	ours = counted = count.pools;
 	counted_at = os_now_coarse() | 1;
 	os_setup_unlock();
 }
@@ -58,7 +65,7 @@ static bool take(size_t eighths, bool may_count)
 {
 	size_t share = load_relaxed(&counted_at) ? load_relaxed(&room) * eighths / 8 : FIRST_COUNT;
 
-	if (unlikely(load_relaxed(&ours) >= share)) {
+	if (unlikely(load_relaxed(&ours) >= min(share, load_relaxed(&counted) + load_relaxed(&room) / 16))) {
 		if (may_count)
 			recount();
 		if (ours >= room * eighths / 8)

@@ -52,6 +52,12 @@ static int fail_unlisted(void)
 		"protection keys cannot be closed in older threads without /proc: create the pool before any thread");
 }
 
+static int fail_worker(void)
+{
+	return fail(EOPNOTSUPP,
+	            "protection keys cannot be closed in a worker of io_uring: create the pool before any ring");
+}
+
 static int kind_of(pid_t thread, enum kind *kind)
 {
 	char path[64], text[256], *field;
@@ -112,7 +118,9 @@ static int ask(pid_t thread)
 	enum kind kind;
 	int err = kind_of(thread, &kind);
 
-	if (err || kind != PROGRAM)
+	if (!err && kind == WORKER)
+		return fail_worker();
+	if (err || kind == GONE)
 		return err;
 	info.si_value.sival_ptr = &libc_action;
 	answered_by = 0;
@@ -133,8 +141,11 @@ static bool set_action(const struct action *action, struct action *before)
 
 int os_siblings_deny_keys(void)
 {
+	size_t threads = 1;
+
+	/* The C library does not know of the kernel's workers. */
 	if (__libc_single_threaded)
-		return 0;
+		return os_has_kernel_workers(&threads) ? fail_worker() : 0;
 
 	/* The C library installs its handler with its first thread, and ours takes the same way back. */
 	bool has_handler = set_action(NULL, &libc_action) && libc_action.flags & SA_SIGINFO;
@@ -163,6 +174,11 @@ static int is_worker(pid_t thread)
 	return err ? err : kind == WORKER;
 }
 
+static void look_for_workers(void *found)
+{
+	*(int *)found = for_each_sibling(is_worker);
+}
+
 bool os_has_kernel_workers(size_t *threads)
 {
 	const char *why = last_error;
@@ -172,8 +188,9 @@ bool os_has_kernel_workers(size_t *threads)
 	if (stat(TASKS, &folder) || folder.st_nlink == *threads)
 		return false;
 
-	int found = for_each_sibling(is_worker);
+	int found;
 
+	os_fds_apart(look_for_workers, &found);
 	if (found >= 0)
 		*threads = folder.st_nlink;
 	last_error = why;

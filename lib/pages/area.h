@@ -28,7 +28,7 @@ enum page_flags {
 	PAGE_HUGE = 1 << 7,       /* with all the others of its block */
 
 	PAGE_REUSED = 1 << 8,    /* handed out from the cache unpunched, so I/O from an earlier use may still pin it */
-	PAGE_UNTOUCHED = 1 << 9, /* handed out, and resident only because its block became huge */
+	PAGE_UNTOUCHED = 1 << 9, /* handed out, and perhaps resident only because its block is huge */
 	PAGE_STACK = 1 << 10,    /* lent to the first stack: see stack.h */
 
 	PAGE_OWNED = PAGE_HEAP | PAGE_RAW,

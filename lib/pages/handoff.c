@@ -119,13 +119,21 @@ static int lock_gift(struct frame_run run)
 	return err ? err : os_lock(run_host(run), run_len(run));
 }
 
+/* Pages that go back into their own gap may cut the host's mapping in two, or be a new range amid other gaps. */
+static int allow_ranges(struct xpfo_tenant *tenant, struct piece piece)
+{
+	int err = !piece.area || loose_is_amid_host(piece.run) ? os_mappings_take() : 0;
+
+	return err || (piece.area && !piece_is_enclosed(tenant, piece, PAGE_AWAY)) ? err : view_allow_cut(tenant);
+}
+
 /* Opens claimed frames to the tenant and revokes them from the host. */
 static int receive(struct xpfo_tenant *tenant, struct piece piece)
 {
 	bool locked = tenant->flags & XPFO_TENANT_LOCK;
 	int err = piece.area ? 0 : ranges_reserve(&tenant->memory.gifts);
 
-	if (err || (!piece.area && ((err = os_mappings_take()) || (err = view_allow_cut(tenant)))))
+	if (err || (err = allow_ranges(tenant, piece)))
 		return err;
 	if (locked && (err = lock_gift(piece.run)))
 		return err;

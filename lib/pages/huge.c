@@ -58,8 +58,13 @@ bool huge_next_block(struct xpfo_tenant *tenant, struct block *block)
 {
 	if (tenant->memory.pages < MANY_PAGES || !may_have_huge_pages(tenant))
 		return false;
-	for (block->area = block->area ? block->area : tenant->memory.areas; block->area;
-	     block->area = block->area->next) {
+
+	struct area *area = tenant->memory.areas;
+
+	/* The area may have been dropped since the lock was last held. */
+	while (area && block->area && area != block->area)
+		area = area->next;
+	for (block->area = area; block->area; block->area = block->area->next) {
 		for (; block->first < block->area->reach; block->first += BLOCK_PAGES) {
 			if (size_up(block, MANY_PAGES))
 				return true;

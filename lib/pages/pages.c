@@ -59,6 +59,14 @@ int pages_zero(struct xpfo_tenant *tenant, struct piece piece, uint16_t mark)
 	return err;
 }
 
+/* A large block may well stay untouched, so what it takes of a huge page goes on counting against the budget. */
+static void note_padding_used(struct xpfo_tenant *tenant, struct piece piece)
+{
+	for (struct piece part; piece_next(&piece, PAGE_HUGE, &part);)
+		if (*part.flags & PAGE_HUGE)
+			ledger_change(tenant, part, 0, PAGE_UNTOUCHED);
+}
+
 /* Hands out free pages within the area's reach. */
 static int hand_out(struct xpfo_tenant *tenant, struct piece piece, struct page_request request, bool trimmed)
 {
@@ -77,6 +85,8 @@ static int hand_out(struct xpfo_tenant *tenant, struct piece piece, struct page_
 		return err;
 	runs_take(&piece.area->runs, piece.run.first, piece.run.n);
 	ledger_change(tenant, piece, 0, request.kind);
+	if (tenant->memory.huge && (request.kind == PAGE_RAW || piece.run.n > MANY_PAGES))
+		note_padding_used(tenant, piece);
 	if (fresh)
 		ledger_note_holes(tenant);
 	return 0;
@@ -137,6 +147,10 @@ static int get_locked(struct xpfo_tenant *tenant, struct page_request request, b
 	for (; area; area = area->next) {
 		if (unlikely(area->away))
 			area_collect_returns(tenant, area);
+		/* An area whose pages have gone away can be dropped, records and all, only if the heap never used it.
+		 */
+		if (gaps && area->served_heap != (request.kind == PAGE_HEAP))
+			continue;
 		gaps |= area->away;
 		first = place_in(area, request, slack);
 		if (first + request.n <= extent_pages(area->extent))

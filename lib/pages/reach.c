@@ -102,11 +102,13 @@ int area_extend(struct xpfo_tenant *tenant, struct area *area, size_t end, bool 
 	struct piece more = area_piece(area, area->reach, reach - area->reach);
 
 	view_fence(tenant, more.run, false);
-	if ((err = view_add(tenant, more)))
+	if ((err = view_add(tenant, more))) {
 		view_fence(tenant, more.run, true);
-	else
-		area->reach = reach;
-	return err;
+		return err;
+	}
+	area->reach = reach;
+	tenant->visits.outgrown = true;
+	return 0;
 }
 
 static void shrink_records(struct area *area)

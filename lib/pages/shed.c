@@ -53,7 +53,7 @@ void shed_start_count(struct xpfo_tenant *tenant)
 
 void shed_fault_one_by_one(struct xpfo_tenant *tenant, bool wanted)
 {
-	if (wanted == tenant->visits.one_by_one ||
+	if ((wanted == tenant->visits.one_by_one && !(wanted && tenant->visits.outgrown)) ||
 	    (wanted && !(tenant->view.apart && pool_has(tenant->pool, XPFO_FEATURE_USERFAULTFD))))
 		return;
 	for (struct area *area = tenant->memory.areas; area; area = area->next) {
@@ -63,6 +63,7 @@ void shed_fault_one_by_one(struct xpfo_tenant *tenant, bool wanted)
 			register_forget(tenant, area_piece(area, 0, area->reach));
 	}
 	tenant->visits.one_by_one = wanted;
+	tenant->visits.outgrown = false;
 }
 
 /*

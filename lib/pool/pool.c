@@ -76,7 +76,8 @@ static int shut_tenants(struct xpfo_pool *pool)
 	struct xpfo_tenant *tenant;
 	bool busy = false;
 
-	thread_leave_if_exiting();
+	if (self.admitted && self.admitted->pool == pool)
+		thread_leave_if_exiting();
 	gate_lock();
 	pthread_mutex_lock(&pool->lock);
 	list_for_each (tenant, &pool->tenants, struct xpfo_tenant, link) {

@@ -29,7 +29,7 @@ static void forget_parent(void)
 	threads_forget();
 	gate_forget();
 	flush_forget();
-	directory_forget(private_inherited());
+	directory_forget(private_inherited(), graves_deadline());
 	graves_forget();
 	os_spares_forget();
 }

@@ -128,7 +128,8 @@ int xpfo_tenant_destroy(struct xpfo_tenant *tenant)
 
 	if (err)
 		return err;
-	thread_leave_if_exiting();
+	if (self.admitted == tenant)
+		thread_leave_if_exiting();
 	gate_lock();
 	err = gate_shut(tenant);
 	gate_unlock();
@@ -144,7 +145,8 @@ int xpfo_tenant_retire(struct xpfo_tenant *tenant, unsigned long long timeout_ns
 
 	if (err)
 		return err;
-	thread_leave_if_exiting();
+	if (self.admitted == tenant)
+		thread_leave_if_exiting();
 	/* The last thread to leave may destroy it. */
 	xpfo_tenant_ref(tenant);
 	if (!(err = gate_retire(tenant)) && (self.admitted == tenant || self.stepped_out_of == tenant))

@@ -22,7 +22,7 @@ struct thread {
 	unsigned cleanup_count, cleanup_room;
 	bool knows_stacks;       /* it has been on a stack that has a key */
 	unsigned host_scope;     /* how deep in scopes in which allocator hooks use host memory */
-	unsigned exit_rounds;    /* of thread-specific destructors that it has stayed inside for */
+	bool exiting;            /* it is staying inside only for its thread-specific destructors */
 	struct visitor *visitor; /* once its exit is watched, and it counts as a user */
 	bool reporting;          /* it is in the program's on_stall */
 };

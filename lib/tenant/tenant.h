@@ -94,6 +94,7 @@ struct tenant_visits {
 	uint8_t doubts;         /* how many more visits with no fault it takes to stop shedding */
 	bool wide;              /* visits touch so many pages that huge ones would be much faster */
 	bool first_exact;       /* one_by_one, when first_faults was counted */
+	bool outgrown;          /* it has pages that one_by_one does not yet hold for */
 	bool one_by_one;        /* a fault maps one page, and not its neighbours too */
 };
 

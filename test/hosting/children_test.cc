@@ -4,8 +4,8 @@
 
 #include <fcntl.h>
 #include <fstream>
-#include <linux/kcmp.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <xpfo/batch.h>
@@ -111,11 +111,51 @@ TEST_F(Children, HandlesAreStaleHoweverTheChildWasMade)
 TEST_F(Children, ChildOfRawForkClosesThePoolsFileAtItsFirstCall)
 {
 	IN_OWN_PROCESS();
-	SKIP_UNLESS(syscall(SYS_kcmp, getpid(), getpid(), KCMP_FILES, 0, 0) == 0, "kcmp is denied or missing");
+	const auto make_child = [] {
+		fflush(nullptr);
+		expect_child(_Fork(), [] {
+			xpfo_leave();
+			EXPECT_EQ(pool_memory(), 0U);
+		});
+	};
+	make_child();
+	Actor().run(make_child);
+	// This is the state of a server that has dropped root.
+	drop_privileges();
+	ASSERT_EQ(prctl(PR_SET_DUMPABLE, 0), 0);
 	fflush(nullptr);
-	expect_child(_Fork(), [&] {
+	expect_child(_Fork(), [] {
 		xpfo_leave();
-		EXPECT_EQ(pool_memory(), 0U);
+		for (int fd = 0; fd < 64; fd++)
+			EXPECT_LE(fcntl(fd, F_GETSIG), 0) << "descriptor " << fd << " still has the library's tag";
+	});
+}
+
+TEST_F(Children, ParentsAddressesFaultAndAreNotUsedAgain)
+{
+	std::vector<char *> old = {secret};
+	for (int i = 0; i < 40; i++) {
+		xpfo_tenant *tenant = make_tenant();
+		old.push_back(alloc_block(tenant, 8));
+		must(xpfo_tenant_destroy(tenant));
+	}
+	fflush(nullptr);
+	expect_child(fork(), [&] {
+		xpfo_pool *own = nullptr;
+		xpfo_tenant *tenant = nullptr;
+		must(xpfo_pool_create(&opts, &own));
+		for (int i = 0; i < 40; i++) {
+			must(xpfo_tenant_create(own, nullptr, &tenant));
+			alloc_block(tenant, 8);
+		}
+		for (char *addr : old)
+			EXPECT_EQ(xpfo_owner(addr), nullptr);
+		for (const auto use : {+[](void *addr) { load(addr); }, xpfo_hook_free}) {
+			xpfo_fault fault;
+			must(xpfo_tenant_create(own, nullptr, &tenant));
+			EXPECT_EQ(xpfo_call(tenant, use, secret, &fault), -EFAULT);
+			EXPECT_THAT(fault.message, HasSubstr("parent process"));
+		}
 	});
 }
 

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <filesystem>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <xpfo/batch.h>
 
 class Descriptors : public Scene
@@ -140,4 +141,28 @@ TEST_F(Descriptors, AnotherPoolsFileDoesNotPassForAClosedOne)
 		xpfo_tenant_destroy(alice);
 	};
 	EXPECT_FATAL(reuse_the_number(), "closed or replaced");
+}
+
+TEST_F(Descriptors, KeeperNeverTakesANumberThatTheProgramHasFreed)
+{
+	IN_OWN_PROCESS();
+	SKIP_UNLESS(syscall(SYS_close_range, ~0U, ~0U, 0) == 0, "close_range is denied or missing");
+	hot_pages(alice, MiB / 2, 's');
+	const int lowest = dup(numbers_of("memfd:xpfo").at(0));
+	close(lowest);
+	// The keeper reads the cgroup's limits at each round.
+	for (const auto end = std::chrono::steady_clock::now() + 600ms; std::chrono::steady_clock::now() < end;)
+		ASSERT_LT(fcntl(lowest, F_GETFD), 0);
+}
+
+TEST_F(Descriptors, KeeperDoesNotAbortJustToLookAtAClosedOne)
+{
+	const auto close_and_idle = [&] {
+		hot_pages(alice, page, 's');
+		for (const int number : numbers_of("memfd:xpfo"))
+			close(number);
+		usleep(600'000);
+		_exit(0);
+	};
+	EXPECT_EXIT(close_and_idle(), testing::ExitedWithCode(0), "^$");
 }

@@ -54,6 +54,41 @@ TEST_F(Rights, ModeIsRefusedIfOlderThreadsCannotBeReached)
 	EXPECT_THAT(xpfo_last_error(), HasSubstr("older thread"));
 }
 
+TEST_F(Rights, ModeIsRefusedIfAWorkerIsOlderThanThePool)
+{
+	IN_OWN_PROCESS();
+	io_uring ring;
+	SKIP_UNLESS(io_uring_queue_init(2, &ring, IORING_SETUP_SQPOLL) == 0 &&
+	                    ring.features & IORING_FEAT_NATIVE_WORKERS,
+	            "io_uring is denied here, or its workers are not threads of the process");
+	EXPECT_EQ(xpfo_pool_create(&opts, &pool), -EOPNOTSUPP);
+	EXPECT_THAT(xpfo_last_error(), HasSubstr("io_uring"));
+	io_uring_queue_exit(&ring);
+}
+
+TEST_F(Rights, EmptyTenantsCloseToMakeRoomForAnother)
+{
+	IN_OWN_PROCESS();
+	rebuild();
+	// Each of these is about a thousand mappings while it is open.
+	const size_t ranges = 500;
+	char *kept[2];
+	for (xpfo_tenant *tenant : {alice, bob}) {
+		char *pages = kept[tenant == bob] = alloc_pages(tenant, 2 * ranges * page);
+		for (size_t i = 0; i < ranges; i++)
+			take(tenant, pages + (2 * i + 1) * page, page);
+	}
+	fill(kept[0], 1, 'a');
+	std::vector<void *> fillers;
+	fillers.reserve(MiB);
+	for (void *more; (more = mmap(nullptr, page, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) != MAP_FAILED;)
+		fillers.push_back(more);
+	for (size_t i = 0; i < ranges / 2; i++)
+		munmap(fillers[i], page);
+	EXPECT_TRUE(holds(fill(kept[1], 1, 'b'), 1, 'b'));
+	EXPECT_TRUE(holds(kept[0], 1, 'a'));
+}
+
 TEST_F(Rights, WorkerThatWasBornInATenantCannotReachItOnceItIsLeft)
 {
 	IN_OWN_PROCESS();

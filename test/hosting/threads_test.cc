@@ -134,6 +134,41 @@ TEST_F(Threads, OrDestroyItsTenant)
 	pthread_key_delete(key);
 }
 
+TEST_F(Threads, OrDestroyAnotherAndThenFree)
+{
+	pthread_key_t first, second;
+	ASSERT_EQ(
+		pthread_key_create(&first, [](void *other) { xpfo_tenant_destroy(static_cast<xpfo_tenant *>(other)); }),
+		0);
+	ASSERT_EQ(pthread_key_create(&second, xpfo_free), 0);
+	std::thread([&] {
+		must(xpfo_enter(alice));
+		pthread_setspecific(first, bob);
+		pthread_setspecific(second, xpfo_malloc(64));
+	}).join();
+	EXPECT_EQ(stats_of(pool).tenants, 1U);
+	EXPECT_EQ(stats_of(alice).heap_bytes, 0U);
+	pthread_key_delete(first);
+	pthread_key_delete(second);
+}
+
+TEST_F(Threads, OrEnterInALaterRoundAndNotLeave)
+{
+	static pthread_key_t enters, delays;
+	ASSERT_EQ(
+		pthread_key_create(&enters, [](void *tenant) { must(xpfo_enter(static_cast<xpfo_tenant *>(tenant))); }),
+		0);
+	ASSERT_EQ(pthread_key_create(&delays, [](void *tenant) { pthread_setspecific(enters, tenant); }), 0);
+	std::thread([&] {
+		const Inside inside(bob);
+		pthread_setspecific(delays, alice);
+	}).join();
+	EXPECT_EQ(stats_of(alice).enters, 1U);
+	EXPECT_EQ(stats_of(alice).threads, 0U);
+	pthread_key_delete(enters);
+	pthread_key_delete(delays);
+}
+
 TEST_F(Threads, GuardedCallSurvivesInAChildThatResetItsSignals)
 {
 	EXPECT_EQ(faulting_call(), -EFAULT);

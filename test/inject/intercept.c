@@ -132,7 +132,7 @@ DECLARE(long, syscall, (long number, long a, long b, long c, long d, long e, lon
 		[SYS_fallocate] = "fallocate", [SYS_pread64] = "pread", [SYS_pwrite64] = "pwrite", [SYS_read] = "read",
 		[SYS_write] = "write", [SYS_mlock] = "mlock", [SYS_munlock] = "munlock", [SYS_openat] = "openat",
 		[SYS_membarrier] = "membarrier", [SYS_userfaultfd] = "userfaultfd", [SYS_recvmsg] = "recvmsg",
-		[SYS_sendto] = "sendto", [SYS_clock_nanosleep] = "clock_nanosleep",
+		[SYS_sendto] = "sendto", [SYS_close_range] = "close_range", [SYS_clock_nanosleep] = "clock_nanosleep",
 	};
 	/* clang-format on */
 	const char *name =

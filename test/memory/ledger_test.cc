@@ -139,6 +139,16 @@ TEST_F(Ledger, HoldsInAProcessThatLocksAllItsMemory)
 	EXPECT_TRUE(adds_up(pool));
 }
 
+TEST_F(Ledger, HoldsWhenTheProcessLocksItsMemoryLater)
+{
+	SKIP_UNLESS(!under_sanitizer && !allocates_eagerly(),
+	            "sanitizers ignore mlockall, and this policy opens free frames");
+	IN_OWN_PROCESS();
+	host_pages(page, 'h');
+	SKIP_UNLESS(mlockall(MCL_CURRENT) == 0, "RLIMIT_MEMLOCK applies to this process");
+	EXPECT_LE(pool_memory(), MiB);
+}
+
 TEST_F(Ledger, TrimReturnsWhatStrayReadsBroughtIn)
 {
 	const char *hole = make_hole(4 * MiB);

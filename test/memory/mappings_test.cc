@@ -3,6 +3,7 @@
 #include "kernel.h"
 
 #include <fstream>
+#include <map>
 
 class Mappings : public Scene
 {
@@ -96,6 +97,54 @@ TEST_F(Mappings, AreNotUsedUpByProtectedPages)
 {
 	IN_OWN_PROCESS();
 	scatter_pages([](xpfo_tenant *tenant, char *second) { return xpfo_write_protect(tenant, second, page); });
+}
+
+TEST_F(Mappings, AreNotUsedUpByPagesThatGoBack)
+{
+	IN_OWN_PROCESS();
+	std::map<xpfo_tenant *, char *> taken;
+	scatter_until_refused([&](xpfo_tenant *tenant, char **kept) {
+		void *pages = nullptr, *host = taken[tenant];
+		int result = host ? 0 : xpfo_pages_alloc(tenant, room * page, &pages);
+		if (pages)
+			result = xpfo_take(tenant, pages, room * page, &host);
+		if (result == 0 && (result = xpfo_give(tenant, host, page, &pages)) == 0)
+			*kept = static_cast<char *>(pages);
+		taken[tenant] = static_cast<char *>(host) + 2 * page;
+		return result;
+	});
+}
+
+TEST_F(Mappings, AreNotUsedUpByFreeingLockedPages)
+{
+	IN_OWN_PROCESS();
+	xpfo_tenant *locked = make_tenant("locked", 0, XPFO_TENANT_LOCK);
+	void *pages = nullptr;
+	rlimit most{};
+	getrlimit(RLIMIT_MEMLOCK, &most);
+	SKIP_UNLESS(most.rlim_cur >= room * page || geteuid() == 0, "RLIMIT_MEMLOCK is too low");
+	ASSERT_TRUE(make_mappings(limit() - all_mappings() - room));
+	must(xpfo_pages_alloc(locked, room * page, &pages));
+	for (size_t i = 0; i < room; i += 2)
+		must(xpfo_pages_free(locked, static_cast<char *>(pages) + i * page, page));
+	must(xpfo_tenant_trim(locked));
+	EXPECT_TRUE(make_mappings(room / 16));
+}
+
+TEST_F(Mappings, ThatTheProgramMakesLaterAreCountedToo)
+{
+	IN_OWN_PROCESS();
+	SKIP_UNLESS(limit() < 128 * KiB, "it would take too long to reach vm.max_map_count");
+	std::vector<xpfo_tenant *> tenants(16);
+	std::ranges::generate(tenants, [&] { return make_tenant(); });
+	give(alice, alloc_host(pool, page), page);
+	ASSERT_TRUE(make_mappings(limit() - all_mappings() - limit() / 8));
+	void *pair = nullptr, *gift = nullptr;
+	for (size_t i = 0;
+	     xpfo_host_alloc(pool, 2 * page, &pair) == 0 && xpfo_give(tenants[i % 16], pair, page, &gift) == 0;)
+		i++;
+	EXPECT_THAT(xpfo_last_error(), HasSubstr("share"));
+	EXPECT_TRUE(make_mappings(limit() / 128));
 }
 
 TEST_F(Mappings, ComeBackWhenAProtectedPageIsFreed)

@@ -89,3 +89,33 @@ TEST_F(Growth, OfManyTenantsKeepsToTheBudget)
 		ASSERT_LE(pool_memory(), used * 3 / 2 + 32 * MiB);
 	}
 }
+
+TEST_F(Growth, IntoALargeUntouchedBlockKeepsToTheBudget)
+{
+	const size_t tenants = 48, written = 160 * KiB;
+	for (size_t i = 0; i < tenants; i++) {
+		const Inside inside(make_tenant());
+		grow(written);
+		ASSERT_NE(heap_alloc(1800 * KiB), nullptr);
+	}
+	EXPECT_LE(pool_memory(), tenants * written * 3 / 2 + 32 * MiB);
+}
+
+TEST_F(Growth, KeeperSurvivesAreasThatGoWhileItWorks)
+{
+	NEED_FEATURE(pool, XPFO_FEATURE_HUGE_PAGES);
+	const size_t len = 28 * MiB;
+	std::mt19937 random = seeded();
+	must(xpfo_tenant_set_cap(alice, len + MiB));
+	take(alice, alloc_pages(alice, len), len);
+	char *pages = alloc_pages(alice, len);
+	for (int round = 0; round < 100; round++) {
+		fill(pages, 8 * MiB, 's');
+		must(xpfo_tenant_set_hot(alice, true));
+		usleep(random() % 3000);
+		char *host = take(alice, pages, len);
+		pages = alloc_pages(alice, len);
+		ASSERT_EQ(host[8 * MiB - 1], 's');
+		must(xpfo_host_free(pool, host, len));
+	}
+}

@@ -50,6 +50,7 @@ TEST_F(Room, PagesThatWentToDestroyedTenantsLeaveNoRecords)
 	const size_t before = in_malloc();
 	for (int i = 0; i < 1500; i++) {
 		xpfo_tenant *request = make_tenant();
+		must(xpfo_tenant_free(alice, alloc_block(alice, MiB)));
 		give(request, take(alice, alloc_pages(alice, MiB), MiB), MiB);
 		must(xpfo_tenant_destroy(request));
 	}

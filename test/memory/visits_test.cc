@@ -68,3 +68,14 @@ TEST_F(Visits, ThatTurnSparseAreNoticed)
 	mapped_in_sparse_visits(pages, MiB);
 	EXPECT_LT(mapped_in_sparse_visits(pages, MiB), MiB / page / 2);
 }
+
+TEST_F(Visits, MapOnePageAtATimeAlsoWhereTheTenantHasGrown)
+{
+	NEED_FEATURE(pool, XPFO_FEATURE_USERFAULTFD);
+	char *old = hot_pages(alice, MiB, 's');
+	mapped_in_sparse_visits(old, MiB);
+	char *added = fill(alloc_pages(alice, 4 * MiB), 4 * MiB, 's');
+	mapped_in_sparse_visits(added, 4 * MiB);
+	const Inside inside(alice);
+	EXPECT_THAT(mapping_field(added + 3 * MiB, "VmFlags"), HasSubstr(" uw"));
+}
