@@ -6,6 +6,7 @@
 #include "enter/private.h"
 #include "enter/signals.h"
 #include "pages/hold.h"
+#include "pages/stack.h"
 #include "util/sized.h"
 
 struct call {
@@ -102,7 +103,8 @@ static int call_inside(struct call *call, const struct xpfo_call_opts *opts)
 		return err;
 	run(call);
 	/* An over-read may have crossed many holes before it was stopped. */
-	if (unlikely(call->guard.fault.kind) && !tenant_check(tenant) && !gate_retire(tenant))
+	if (unlikely(call->guard.fault.kind) && !tenant_check(tenant) && !gate_retire(tenant) &&
+	    call->guard.fault.kind <= XPFO_FAULT_WRITE)
 		hold_drop_strays(tenant);
 	return 0;
 }
@@ -128,8 +130,11 @@ static int call_with(struct xpfo_tenant *tenant, const struct xpfo_call_opts *op
 	call.fn = fn;
 	call.arg = arg;
 	call.guard.signals = signals_for(opts);
-	if (err || (err = signals_catch(call.guard.signals)) ||
-	    (!inside && (err = xpfo_enter_timed(tenant, opts->wait_ns ? opts->wait_ns : XPFO_FOREVER))))
+	if (err || (err = signals_catch(call.guard.signals)))
+		return err;
+	if (!inside && !(opts->flags & XPFO_CALL_SHARED_STACK))
+		stack_prepare(tenant);
+	if (!inside && (err = xpfo_enter_timed(tenant, opts->wait_ns ? opts->wait_ns : XPFO_FOREVER)))
 		return err;
 	/* On a shared stack fn may leave the tenant, which may then be destroyed. */
 	xpfo_tenant_ref(tenant);

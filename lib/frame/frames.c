@@ -77,6 +77,14 @@ int run_restore(struct frame_run run)
 	return err;
 }
 
+void extent_punch(struct extent *extent, size_t pages)
+{
+	struct frame_run run = {extent, 0, pages};
+	size_t before = load_relaxed(&extent->lead_used) ? extent_preamble(extent) : 0;
+
+	os_file_punch(run_file(run), run_offset(run) - before, before + run_len(run));
+}
+
 bool run_cut_off(struct frame_run run)
 {
 	/* A stray read through the host view also fills a hole, so one miss proves nothing. */
@@ -202,7 +210,7 @@ static void destroy(struct extent *extent, size_t used)
 	if (load_relaxed(&extent->host_used))
 		run_hide(all, OS_NO_KEY);
 	/* Whole huge pages, so this cuts off any I/O that still pins a frame. */
-	run_punch(run_part(all, 0, used));
+	extent_punch(extent, used);
 
 	/* A policy that stays behind only costs speed. */
 	for (unsigned tries = 0; extent->placed && tries < OS_TRIES; tries++)
@@ -241,4 +249,6 @@ void extent_abandon(struct extent *extent, size_t used)
 	pthread_mutex_unlock(&frames->lock);
 	if (unused)
 		destroy(extent, load_relaxed(&extent->host_used) ? extent_pages(extent) : used);
+	else
+		extent_punch(extent, 0);
 }

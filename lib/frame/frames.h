@@ -192,6 +192,9 @@ void run_hide(struct frame_run run, int key);
 /* Makes wiped, closed frames like the free frames around them. On failure they stay closed. */
 MUST_USE int run_restore(struct frame_run run);
 
+/* Punches the extent's first pages, and all that a stack may have touched before them, in whole huge pages. */
+void extent_punch(struct extent *extent, size_t pages);
+
 /* Punches the frames, and returns whether they are then holes, beyond the reach of any I/O in flight. */
 bool run_cut_off(struct frame_run run);
 

@@ -13,6 +13,9 @@
 #define SIZE (256 * KIB)
 #define GUARD (64 * KIB)
 
+/* A signal frame and our own handler fit in this much, which is cheaper to clear than to fault in again. */
+#define KEPT (16 * KIB)
+
 /* Each signal frame has a word that is not zero this close to the top. */
 #define TELLTALE_WORDS 16
 
@@ -74,9 +77,12 @@ void os_altstack_wipe(void)
 		return;
 	tools_unpoison(base, SIZE);
 	tools_defined(base, SIZE);
+
 	/* The kernel refuses if the program has locked its memory. */
-	if (madvise(base, SIZE, MADV_DONTNEED))
-		explicit_bzero(base, SIZE);
+	size_t dropped = round_down(SIZE - KEPT, PAGE_BYTES);
+
+	dropped = madvise(base, dropped, MADV_DONTNEED) ? 0 : dropped;
+	explicit_bzero(base + dropped, SIZE - dropped);
 }
 
 void os_altstack_disarm(const stack_t *theirs)

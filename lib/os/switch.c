@@ -93,8 +93,6 @@ static UNSEEN void depart(struct os_stay *stay, bool home)
 		__sanitizer_start_switch_fiber(&stay->away_frames, stay->home_floor, stay->home_size);
 	else if (tools.asan)
 		__sanitizer_start_switch_fiber(&stay->home_frames, stay->floor, stay->top - stay->floor);
-	if (tools.any_tsan)
-		__tsan_switch_to_fiber(home ? stay->home_fiber : stay->away_fiber, 0);
 }
 
 static UNSEEN void arrive(struct os_stay *stay, bool home)
@@ -118,14 +116,19 @@ static UNSEEN NOINLINE void travel_watched(struct trip trip, char *top, void **o
 {
 	VALGRIND_MAKE_MEM_UNDEFINED(top - 2 * RED_ZONE, 2 * RED_ZONE);
 	depart(trip.stay, trip.home);
+	/* TSan keeps a list of calls for each fiber, so both of its switches are made from this one frame. */
+	if (tools.any_tsan)
+		__tsan_switch_to_fiber(trip.home ? trip.stay->home_fiber : trip.stay->away_fiber, 0);
 	os_call_on(top, far_side, &trip, old_sp);
+	if (tools.any_tsan)
+		__tsan_switch_to_fiber(trip.home ? trip.stay->away_fiber : trip.stay->home_fiber, 0);
 	arrive(trip.stay, !trip.home);
 }
 
 void os_stay_run(struct os_stay *stay, void (*fn)(void *arg), void *arg)
 {
-	/* Valgrind wants the stack pointer within the stack. */
-	char *top = stay->top - 16;
+	/* The heap begins right above, and a short underflow from it should not find a return address. */
+	char *top = stay->top - 4 * RED_ZONE;
 
 	if (is_watched())
 		travel_watched((struct trip){stay, fn, arg, false}, top, &stay->home_sp);

@@ -18,7 +18,7 @@ static size_t renew(struct xpfo_pool *pool)
 	size_t headroom = os_memory_headroom() >> page_shift;
 
 	if (!pool->opts.hot_bytes) {
-		size_t resident = frames_resident(&pool->frames), untouched = pool->untouched;
+		size_t resident = frames_resident(&pool->frames), untouched = pool->budget.untouched = pool->untouched;
 
 		pages = (BASE_BYTES >> page_shift) + (resident - min(resident, padding + pool->cached + untouched)) / 2;
 		pages -= min(pages, untouched);
@@ -32,7 +32,13 @@ static size_t renew(struct xpfo_pool *pool)
 
 size_t budget_pages(struct xpfo_pool *pool)
 {
-	return os_now_coarse() < pool->budget.valid_until ? pool->budget.pages : renew(pool);
+	if (os_now_coarse() >= pool->budget.valid_until)
+		return renew(pool);
+
+	/* Padding that has been handed out since, and may never be touched, must not make room for more. */
+	size_t pages = pool->budget.pages, untouched = pool->opts.hot_bytes ? 0 : pool->untouched;
+
+	return pages - min(pages, untouched - min(untouched, pool->budget.untouched));
 }
 
 bool budget_is_overrun(struct xpfo_pool *pool)

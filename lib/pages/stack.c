@@ -64,13 +64,15 @@ static bool charge(struct xpfo_tenant *tenant, struct stack *stack, size_t bytes
 	return true;
 }
 
-/* Whole huge pages, so that this cuts off any I/O that still pins one. The guard's first page is never touched. */
+static void unpoison(const struct stack *stack)
+{
+	tools_unpoison(neck_of(stack) - (stack->charged << page_shift), stack->charged << page_shift);
+}
+
 static void punch(struct xpfo_tenant *tenant, struct stack *stack)
 {
-	size_t all = extent_preamble(stack->extent);
-
-	os_file_punch(file_of(stack), offset_of(stack, neck_of(stack) - all), all);
-	tools_unpoison(neck_of(stack) - (stack->charged << page_shift), stack->charged << page_shift);
+	extent_punch(stack->extent, 0);
+	unpoison(stack);
 	charge(tenant, stack, 0);
 }
 
@@ -92,8 +94,9 @@ static void take_head(struct xpfo_tenant *tenant, struct stack *stack)
 	struct area *area = tenant->memory.areas;
 	const struct frames *frames = &tenant->pool->frames;
 
+	/* Opening one page more spares the first allocation a system call. */
 	if (area->head && frames_room(frames) >= area->head + frames->max_pages / 2 &&
-	    !area_extend(tenant, area, area->head, false) && hold_for_stack(tenant, area_piece(area, 0, area->head)))
+	    !area_extend(tenant, area, area->head + 1, false) && hold_for_stack(tenant, area_piece(area, 0, area->head)))
 		stack->head = area->head << page_shift;
 	tools_unpoison(neck_of(stack), stack->head);
 }
@@ -160,13 +163,14 @@ static bool claim_idle(struct stack *stack)
 	return true;
 }
 
-static int claim_empty(struct xpfo_tenant *tenant, struct stack *stack)
+/* Puts an empty stack in use. The first joins the view, and the caller gives it its state. */
+static int take_up(struct xpfo_tenant *tenant, struct stack *stack)
 {
 	if (is_first(tenant, stack)) {
 		take_head(tenant, stack);
 		fence(tenant, stack, false);
 
-		int err = protect(tenant, stack, OS_OPEN);
+		int err = load_relaxed(&tenant->view.open) ? protect(tenant, stack, OS_OPEN) : 0;
 
 		if (err) {
 			os_protect_surely(floor_of(tenant, stack), tail_bytes(tenant, stack), OS_CLOSED, tenant->entry.key);
@@ -177,10 +181,32 @@ static int claim_empty(struct xpfo_tenant *tenant, struct stack *stack)
 		tenant->view.below = tail_bytes(tenant, stack);
 	}
 	store_relaxed(&stack->extent->lead_used, true);
-	stack->state = STACK_BUSY;
-	tools_acquire(stack);
 	tenant_note_reclaimable(tenant);
 	charge(tenant, stack, stack->head ? 0 : USUAL_BYTES);
+	return 0;
+}
+
+void stack_prepare_first(struct xpfo_tenant *tenant)
+{
+	struct stack *stack = &tenant->memory.stack;
+
+	if (tenant_lock(tenant))
+		return;
+	/* The call may never get in, and then only the keeper would empty it again. */
+	if (stack->state == STACK_EMPTY && !load_relaxed(&tenant->view.open) && keeper_watch(tenant) &&
+	    !take_up(tenant, stack))
+		stack->state = STACK_IDLE;
+	tenant_unlock(tenant);
+}
+
+static int claim_empty(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	int err = take_up(tenant, stack);
+
+	if (err)
+		return err;
+	stack->state = STACK_BUSY;
+	tools_acquire(stack);
 	return 0;
 }
 
@@ -319,16 +345,19 @@ void stack_take_copy_back(struct xpfo_tenant *tenant, struct stack *stack, const
 	os_unreserve(twin, PAGE_BYTES);
 }
 
-void stacks_free_all(struct xpfo_tenant *tenant)
+size_t stacks_free_all(struct xpfo_tenant *tenant)
 {
+	size_t charged = tenant->memory.stack_pages;
+
 	for (struct stack *stack = &tenant->memory.stack, *next; stack; stack = next) {
 		next = stack->next;
-		if (stack->state != STACK_EMPTY)
-			punch(tenant, stack);
+		unpoison(stack);
 		if (!is_first(tenant, stack)) {
 			extent_abandon(stack->extent, 0);
 			own_free(stack);
 		}
 	}
 	tenant->memory.stack = (struct stack){0};
+	tenant->memory.stack_pages = 0;
+	return charged;
 }

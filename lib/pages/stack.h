@@ -39,6 +39,16 @@ static inline char *stack_top(const struct stack *stack)
 	return run_view(extent_run(stack->extent)) + stack->head;
 }
 
+/* For stack_prepare(). */
+void stack_prepare_first(struct xpfo_tenant *tenant);
+
+/* Comes before an enter that will need a stack, so that one system call opens both. Only speed is at stake. */
+static inline void stack_prepare(struct xpfo_tenant *tenant)
+{
+	if (unlikely(load_relaxed(&tenant->memory.stack.state) == STACK_EMPTY))
+		stack_prepare_first(tenant);
+}
+
 /* The calling thread is inside the tenant for all of these. It gets an open stack, and gives it back. */
 MUST_USE int stack_acquire(struct xpfo_tenant *tenant, struct stack **out);
 void stack_release(struct xpfo_tenant *tenant, struct stack *stack);
@@ -66,5 +76,5 @@ void stacks_settle(struct xpfo_tenant *tenant, size_t keep);
 /* Whether any holds pages. */
 bool stacks_in_use(const struct xpfo_tenant *tenant);
 
-/* The tenant is closed for good. */
-void stacks_free_all(struct xpfo_tenant *tenant);
+/* The tenant is closed for good. Returns the pages to uncharge once its first extent has been abandoned too. */
+size_t stacks_free_all(struct xpfo_tenant *tenant);

@@ -110,9 +110,12 @@ void tenant_dismantle(struct xpfo_tenant *tenant)
 	pthread_mutex_lock(&tenant->lock);
 	tenant->dead = true;
 	huge_note_end(tenant);
-	stacks_free_all(tenant);
+
+	size_t stack_pages = stacks_free_all(tenant);
+
 	gifts_free_all(tenant);
 	areas_free_all(tenant);
+	frames_uncharge(&tenant->pool->frames, stack_pages);
 	tenant_unlock_all(tenant);
 	pthread_mutex_unlock(&tenant->copying);
 	pool_remove(tenant->pool, tenant);

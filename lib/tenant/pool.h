@@ -37,6 +37,7 @@ struct xpfo_pool {
 	atomic_size_t cached, padding, untouched; /* pages, summed over the tenants; cached leaves padding out */
 	struct padding_budget {                   /* see budget.h */
 		atomic_size_t pages;
+		atomic_size_t untouched; /* when pages was worked out */
 		atomic_size_t safe_charge;
 		_Atomic uint64_t valid_until;
 		_Atomic uint64_t paused_until;

@@ -191,8 +191,8 @@ TEST_F(Graves, LeaveTheProgramMostOfALimitedAddressSpace)
 
 TEST_F(Graves, HostPagesAreZeroWhateverWasWrittenWhileTheyWereFree)
 {
-	char *freed = alloc_host(pool, 4 * page);
-	must(xpfo_host_free(pool, freed, 4 * page));
+	char *freed = alloc_host(pool, 8 * page);
+	must(xpfo_host_free(pool, freed, 8 * page));
 	ASSERT_TRUE(can_store(freed + 7 * page)) << "free host pages are closed, so this test proves nothing";
 	memset(freed, 's', 8 * page);
 	for (int i = 0; i < 4; i++)

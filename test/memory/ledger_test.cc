@@ -141,6 +141,7 @@ TEST_F(Ledger, HoldsInAProcessThatLocksAllItsMemory)
 
 TEST_F(Ledger, HoldsWhenTheProcessLocksItsMemoryLater)
 {
+	NEED_REVOCATION();
 	SKIP_UNLESS(!under_sanitizer && !allocates_eagerly(),
 	            "sanitizers ignore mlockall, and this policy opens free frames");
 	IN_OWN_PROCESS();

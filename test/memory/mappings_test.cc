@@ -134,6 +134,7 @@ TEST_F(Mappings, AreNotUsedUpByFreeingLockedPages)
 TEST_F(Mappings, ThatTheProgramMakesLaterAreCountedToo)
 {
 	IN_OWN_PROCESS();
+	NEED_REVOCATION();
 	SKIP_UNLESS(limit() < 128 * KiB, "it would take too long to reach vm.max_map_count");
 	std::vector<xpfo_tenant *> tenants(16);
 	std::ranges::generate(tenants, [&] { return make_tenant(); });

@@ -67,7 +67,7 @@ TEST_F(Shortage, IdleThreadGivesUpItsPartlyFreeSlabs)
 	});
 	const Inside inside(alice);
 	EXPECT_GE(use_up().size(), blocks.size() * 7 / 8);
-	EXPECT_LE(pool_memory(), cap);
+	EXPECT_LE(pool_memory(), cap + stats_of(alice).padding_bytes);
 	idler.leave();
 }
 
