@@ -5,7 +5,7 @@
 #include "enter/limit.h"
 #include "enter/private.h"
 #include "enter/signals.h"
-#include "pages/hold.h"
+#include "pages/reclaim.h"
 #include "pages/stack.h"
 #include "util/sized.h"
 
@@ -105,7 +105,7 @@ static int call_inside(struct call *call, const struct xpfo_call_opts *opts)
 	/* An over-read may have crossed many holes before it was stopped. */
 	if (unlikely(call->guard.fault.kind) && !tenant_check(tenant) && !gate_retire(tenant) &&
 	    call->guard.fault.kind <= XPFO_FAULT_WRITE)
-		hold_drop_strays(tenant);
+		tenant_drop_strays(tenant);
 	return 0;
 }
 

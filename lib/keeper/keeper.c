@@ -61,7 +61,7 @@ static void tend(struct xpfo_tenant *tenant)
 	if (heap && idle && (just_idle || !heat_rank(tenant, heat_epoch())))
 		heap->ops->trim(heap);
 	if (just_idle && tenant->memory.has_holes)
-		hold_drop_strays(tenant);
+		tenant_drop_strays(tenant);
 	if (tenant_lock_all(tenant))
 		return;
 	tuning->settled = tenant->memory.peak_pages == tuning->seen_peak;

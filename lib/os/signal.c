@@ -159,12 +159,12 @@ int os_catch(unsigned groups, os_signal_fn *on_signal)
 
 	os_setup_lock();
 	for (unsigned choice = 0; !callback && choice < ARRAY_LEN(sets); choice++)
-		FOR_CAUGHT(entry, choice)
-		sigaddset(&sets[choice], entry->sig);
+		FOR_CAUGHT (entry, choice)
+			sigaddset(&sets[choice], entry->sig);
 	if (!callback)
 		callback = on_signal;
-	FOR_CAUGHT(entry, groups & ~installed_groups())
-	err = err ? err : take_over(entry);
+	FOR_CAUGHT (entry, groups & ~installed_groups())
+		err = err ? err : take_over(entry);
 	if (!err)
 		store_release(&installed, (uint64_t)os_generation() << GROUP_BITS | installed_groups() | groups);
 	os_setup_unlock();

@@ -9,6 +9,12 @@
 /* gdb stops a backtrace where the stack seems to grow the wrong way, except in a function of this name. */
 #define SWITCHER __morestack
 
+#define VARIABLE(name) .globl name; .hidden name; .type name, %object; .size name, 8; .p2align 3; name: .zero 8
+
+	.bss
+VARIABLE(os_vector_level)
+VARIABLE(os_on_diversion)
+
 	.text
 #ifdef __x86_64__
 #include <cet.h>

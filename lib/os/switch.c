@@ -32,7 +32,6 @@ WEAK void __tsan_switch_to_fiber(void *fiber, unsigned flags);
 /* In switch.S, which reads the level: 1 with AVX, and 2 with AVX-512. */
 void os_call_on(void *top, void (*fn)(void *arg), void *arg, void **old_sp);
 extern HIDDEN int os_vector_level;
-__attribute__((used)) int os_vector_level;
 
 /* ASan may keep locals in frames of its own. Mapping new ones for each call would slow a fuzzer down severalfold. */
 static THREAD_LOCAL void *spare_frames;
@@ -154,25 +153,29 @@ void os_go_below(char *sp, void (*fn)(void *arg), void *arg)
 		os_call_on((char *)round_down((uintptr_t)sp - RED_ZONE, 16), fn, arg, &unused);
 }
 
-UNSEEN void os_stay_will_jump(const struct os_stay *stay)
+/* The frames that a jump skips stay on TSan's lists, so those that return here find an entry to take off. */
+static UNSEEN void move_to_fiber(void *fiber)
 {
-	if (tools.any_tsan)
-		__tsan_switch_to_fiber(stay->home_fiber, 0);
+	if (tools.any_tsan && __tsan_get_current_fiber() != fiber)
+		__tsan_switch_to_fiber(fiber, 0);
 }
 
-/* Only now, as ASan cleans up the stack that a jump leaves. */
+UNSEEN void os_stay_will_jump(const struct os_stay *stay)
+{
+	move_to_fiber(stay->home_fiber);
+}
+
+/* ASan is told only now, as it cleans up the stack that a jump leaves. */
 UNSEEN void os_stay_has_jumped(struct os_stay *stay)
 {
-	if (!tools.asan)
-		return;
+	move_to_fiber(stay->home_fiber);
 	depart(stay, true);
 	arrive(stay, true);
 }
 
 UNSEEN void os_stay_will_unwind(struct os_stay *stay)
 {
-	if (!tools.asan)
-		return;
+	move_to_fiber(stay->away_fiber);
 	depart(stay, false);
 	arrive(stay, false);
 }

@@ -18,7 +18,6 @@
 /* In switch.S. */
 extern HIDDEN const char os_diversion[];
 extern HIDDEN void (*os_on_diversion)(void);
-__attribute__((used)) void (*os_on_diversion)(void);
 
 /* The static library gathers its code in this section, which tells it from the program's. */
 extern WEAK char __start_xpfo_text[], __stop_xpfo_text[];
@@ -167,12 +166,19 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 }
 
 static THREAD_LOCAL sigjmp_buf *way_out;
+static THREAD_LOCAL volatile unsigned walking;
 
 static NOINLINE void walk_guarded(struct walk *walk)
 {
 	sigjmp_buf back;
 
-	if (!sigsetjmp(back, 0)) {
+	/* TSan would take a buffer on this stack to mean that those at lower addresses, such as the guard's, are dead.
+	 */
+	if (tools.any_tsan) {
+		if (!walking++)
+			_Unwind_Backtrace(visit, walk);
+		walking = 0;
+	} else if (!sigsetjmp(back, 0)) {
 		way_out = &back;
 		_Unwind_Backtrace(visit, walk);
 	}

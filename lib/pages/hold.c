@@ -5,7 +5,6 @@
 #include "os/mappings.h"
 #include "pages/reach.h"
 #include "pages/register.h"
-#include "pages/stack.h"
 #include "pages/windows.h"
 
 /* A lock sits on the host view, whose page tables stay put. The frames are still empty while it is open for that. */
@@ -197,29 +196,4 @@ void hold_age(struct xpfo_tenant *tenant)
 			hold_release(tenant, unneeded);
 	}
 	memory->cached_low = memory->cached;
-}
-
-void hold_drop_strays(struct xpfo_tenant *tenant)
-{
-	struct piece part;
-
-	if (tenant_lock_all(tenant))
-		return;
-	stacks_settle(tenant, SIZE_MAX);
-	for (struct area *area = tenant->memory.areas; area; area = area->next) {
-		/* Block by block, so that threads can enter and leave in between. */
-		for (size_t at = 0; at < area->reach; at += BLOCK_PAGES) {
-			for (struct piece rest = block_piece(area, at);
-			     piece_next(&rest, PAGE_HELD | PAGE_AWAY, &part);)
-				if (!(*part.flags & (PAGE_HELD | PAGE_AWAY)))
-					run_punch(part.run);
-			tenant_unlock(tenant);
-			tenant_relock(tenant);
-		}
-		/* Some policies leave the rest open in the host view. */
-		if (load_relaxed(&area->extent->host_used))
-			run_punch(run_part(extent_run(area->extent), area->reach,
-			                   extent_pages(area->extent) - area->reach));
-	}
-	tenant_unlock_all(tenant);
 }

@@ -47,6 +47,3 @@ void hold_age(struct xpfo_tenant *tenant);
 
 /* Returns up to quota cached pages, from the top. Needs upkeep too, as it drops the lock while it punches. */
 void hold_release(struct xpfo_tenant *tenant, size_t quota);
-
-/* Returns what stray accesses have brought into the tenant's holes. The caller holds no lock. */
-void hold_drop_strays(struct xpfo_tenant *tenant);

@@ -30,12 +30,37 @@ int tenant_trim(struct xpfo_tenant *tenant, bool padding)
 	return give_back(tenant, SIZE_MAX, padding);
 }
 
+void tenant_drop_strays(struct xpfo_tenant *tenant)
+{
+	struct piece part;
+
+	if (tenant_lock_all(tenant))
+		return;
+	stacks_settle(tenant, SIZE_MAX);
+	for (struct area *area = tenant->memory.areas; area; area = area->next) {
+		/* Block by block, so that threads can enter and leave in between. */
+		for (size_t at = 0; at < area->reach; at += BLOCK_PAGES) {
+			for (struct piece rest = block_piece(area, at);
+			     piece_next(&rest, PAGE_HELD | PAGE_AWAY, &part);)
+				if (!(*part.flags & (PAGE_HELD | PAGE_AWAY)))
+					run_punch(part.run);
+			tenant_unlock(tenant);
+			tenant_relock(tenant);
+		}
+		/* Some policies leave the rest open in the host view. */
+		if (load_relaxed(&area->extent->host_used))
+			run_punch(run_part(extent_run(area->extent), area->reach,
+			                   extent_pages(area->extent) - area->reach));
+	}
+	tenant_unlock_all(tenant);
+}
+
 int xpfo_tenant_trim(struct xpfo_tenant *tenant)
 {
 	int err = tenant_check(tenant);
 
 	if (!err && !(err = tenant_trim(tenant, heat_rank(tenant, heat_epoch()) < HEAT_WARM)))
-		hold_drop_strays(tenant);
+		tenant_drop_strays(tenant);
 	return err;
 }
 
@@ -124,7 +149,7 @@ void pool_reclaim_all(struct xpfo_pool *pool)
 static int drop_strays(struct xpfo_tenant *tenant, void *unused)
 {
 	(void)unused;
-	hold_drop_strays(tenant);
+	tenant_drop_strays(tenant);
 	return 0;
 }
 

@@ -21,5 +21,8 @@ static inline void pool_check_headroom(struct xpfo_pool *pool)
 /* Asks the kernel what it holds for the pool, and returns whatever that is beyond the charge. */
 void pool_reconcile(struct xpfo_pool *pool);
 
+/* Returns what stray accesses have brought into a tenant's holes. */
+void tenant_drop_strays(struct xpfo_tenant *tenant);
+
 /* Returns a tenant's empty slabs and cached pages, and if asked the padding of its huge pages. */
 int tenant_trim(struct xpfo_tenant *tenant, bool padding);

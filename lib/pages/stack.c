@@ -96,7 +96,8 @@ static void take_head(struct xpfo_tenant *tenant, struct stack *stack)
 
 	/* Opening one page more spares the first allocation a system call. */
 	if (area->head && frames_room(frames) >= area->head + frames->max_pages / 2 &&
-	    !area_extend(tenant, area, area->head + 1, false) && hold_for_stack(tenant, area_piece(area, 0, area->head)))
+	    !area_extend(tenant, area, area->head + 1, false) &&
+	    hold_for_stack(tenant, area_piece(area, 0, area->head)))
 		stack->head = area->head << page_shift;
 	tools_unpoison(neck_of(stack), stack->head);
 }
@@ -173,7 +174,8 @@ static int take_up(struct xpfo_tenant *tenant, struct stack *stack)
 		int err = load_relaxed(&tenant->view.open) ? protect(tenant, stack, OS_OPEN) : 0;
 
 		if (err) {
-			os_protect_surely(floor_of(tenant, stack), tail_bytes(tenant, stack), OS_CLOSED, tenant->entry.key);
+			os_protect_surely(floor_of(tenant, stack), tail_bytes(tenant, stack), OS_CLOSED,
+			                  tenant->entry.key);
 			fence(tenant, stack, true);
 			drop_head(tenant, stack);
 			return err;
@@ -357,7 +359,8 @@ size_t stacks_free_all(struct xpfo_tenant *tenant)
 			own_free(stack);
 		}
 	}
-	tenant->memory.stack = (struct stack){0};
+	tenant->memory.stack.next = NULL;
+	tenant->memory.stack.state = STACK_EMPTY;
 	tenant->memory.stack_pages = 0;
 	return charged;
 }

@@ -10,7 +10,8 @@
  * A switch visits every entry of each page table that exists, and one for the top of the stack would nearly double its
  * cost. So the first stack begins in the area's first pages, its head, if they are free. Most calls stay within it.
  *
- * A touch of a stack cannot be refused, so the pages below the head are charged afterwards, and returned if they do not fit.
+ * A touch of a stack cannot be refused, so the pages below the head are charged afterwards, and returned if they do not
+ * fit.
  */
 #pragma once
 

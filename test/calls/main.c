@@ -191,6 +191,8 @@ UNCHECKED void recurse(void *unused) // NOLINT(misc-no-recursion)
 	volatile char pad[200];
 
 	pad[0] = 1;
+	/* The whole array has to stay, as TSan cannot follow more than 65,536 frames. */
+	__asm__ volatile("" : : "r"(pad));
 	if (forever)
 		recurse(unused);
 	pad[1] = pad[0];
