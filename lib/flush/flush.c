@@ -113,10 +113,8 @@ int flush_show(struct flush *flush, struct frame_run run, int key)
 
 int flush_restore(struct flush *flush, struct frame_run run, bool amid_revoked)
 {
-	int err = amid_revoked && flush_host_view(flush)->restore ? os_mappings_take() : 0;
-
-	if (err)
-		return err;
+	if (amid_revoked && flush_host_view(flush)->restore && !os_mappings_take_soon())
+		return -ENOMEM;
 	flush_settle(flush, run_host(run), run_len(run));
 	return run_restore(run);
 }

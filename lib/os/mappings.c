@@ -19,6 +19,7 @@
 static atomic_size_t ours; /* at most */
 static atomic_size_t room = DEFAULT_LIMIT;
 static _Atomic uint64_t counted_at;
+static _Atomic uint64_t count_ns; /* what the last count took */
 static atomic_size_t counted;
 
 struct count {
@@ -52,12 +53,14 @@ static void count_lines(void *arg)
 static void recount(void)
 {
 	struct count count = {0};
+	uint64_t start = os_now();
 
 	os_setup_lock();
 	os_fds_apart(count_lines, &count);
 	room = count.limit - min(count.limit, count.all - count.pools);
 	ours = counted = count.pools;
-	counted_at = os_now_coarse() | 1;
+	counted_at = os_now() | 1;
+	count_ns = counted_at - start;
 	os_setup_unlock();
 }
 
@@ -80,6 +83,11 @@ int os_mappings_take(void)
 	return take(5, true)
 	               ? 0
 	               : fail(ENOMEM, "the pools have their share of the process's mappings: see vm.max_map_count");
+}
+
+bool os_mappings_take_soon(void)
+{
+	return take(5, os_now() > load_relaxed(&counted_at) + 8 * load_relaxed(&count_ns));
 }
 
 bool os_mappings_take_spare(void)

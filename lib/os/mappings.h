@@ -10,6 +10,10 @@
 /* Comes before a change that may add two mappings. -ENOMEM once the pools have their share. */
 MUST_USE int os_mappings_take(void);
 
+/* The same for one of many changes that can be tried again later. It may refuse sooner than count the mappings again.
+ */
+bool os_mappings_take_soon(void);
+
 /* The same for a change that only buys speed, which gets a smaller share. */
 bool os_mappings_take_spare(void);
 

@@ -74,7 +74,7 @@ static void let_go(struct xpfo_tenant *tenant, struct piece piece)
 	if (flush_restore(&tenant->pool->flush, piece.run, piece_is_enclosed(tenant, piece, PAGE_HELD | PAGE_AWAY)))
 		return;
 	/* Unlocking may split the host view. A hole that stays locked only counts against RLIMIT_MEMLOCK. */
-	if (tenant->flags & XPFO_TENANT_LOCK && os_mappings_take_spare())
+	if (tenant->flags & XPFO_TENANT_LOCK && os_mappings_take_soon())
 		os_unlock(run_host(piece.run), run_len(piece.run));
 	ledger_uncharge(tenant, piece);
 	ledger_note_holes(tenant);

@@ -110,7 +110,7 @@ TEST_F(Mappings, AreNotUsedUpByPagesThatGoBack)
 			result = xpfo_take(tenant, pages, room * page, &host);
 		if (result == 0 && (result = xpfo_give(tenant, host, page, &pages)) == 0)
 			*kept = static_cast<char *>(pages);
-		taken[tenant] = static_cast<char *>(host) + 2 * page;
+		taken[tenant] = host ? static_cast<char *>(host) + 2 * page : nullptr;
 		return result;
 	});
 }
