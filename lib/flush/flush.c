@@ -111,10 +111,13 @@ int flush_show(struct flush *flush, struct frame_run run, int key)
 	return run_show(run, key);
 }
 
-int flush_restore(struct flush *flush, struct frame_run run, bool amid_revoked)
+bool flush_may_restore(struct flush *flush, bool amid_revoked)
 {
-	if (amid_revoked && flush_host_view(flush)->restore && !os_mappings_take_soon())
-		return -ENOMEM;
+	return !amid_revoked || !flush_host_view(flush)->restore || os_mappings_take_soon();
+}
+
+int flush_restore(struct flush *flush, struct frame_run run)
+{
 	flush_settle(flush, run_host(run), run_len(run));
 	return run_restore(run);
 }

@@ -30,11 +30,11 @@ MUST_USE int flush_show(struct flush *flush, struct frame_run run, int key);
 /* Closes the host's frames at once. On failure they stay open. */
 MUST_USE int flush_close(struct flush *flush, struct frame_run run);
 
-/*
- * Makes a tenant's wiped frames free frames again; on failure they stay revoked. Only amid revoked frames does that
- * take mappings, so freeing always ends a shortage of them.
- */
-MUST_USE int flush_restore(struct flush *flush, struct frame_run run, bool amid_revoked);
+/* Makes a tenant's wiped frames free frames again; on failure they stay revoked. */
+MUST_USE int flush_restore(struct flush *flush, struct frame_run run);
+
+/* Comes first. Only amid revoked frames does that take mappings, so freeing always ends a shortage of them. */
+bool flush_may_restore(struct flush *flush, bool amid_revoked);
 
 /* Whether a tenant may keep pages that it has freed, with no wipe of its own. */
 static inline bool flush_keep(struct flush *flush, struct frame_run run, bool raw)

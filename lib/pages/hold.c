@@ -68,10 +68,17 @@ static bool punch(struct area *area, struct frame_run run)
 	return true;
 }
 
+/* This comes before the punch, as a page that stays cached must also stay locked. */
+static bool may_let_go(struct xpfo_tenant *tenant, struct piece piece)
+{
+	return !windows_overlap(tenant, piece.run) &&
+	       flush_may_restore(&tenant->pool->flush, piece_is_enclosed(tenant, piece, PAGE_HELD | PAGE_AWAY));
+}
+
 /* Lets go of cached pages that are holes. If the host view cannot be restored, they stay cached. */
 static void let_go(struct xpfo_tenant *tenant, struct piece piece)
 {
-	if (flush_restore(&tenant->pool->flush, piece.run, piece_is_enclosed(tenant, piece, PAGE_HELD | PAGE_AWAY)))
+	if (flush_restore(&tenant->pool->flush, piece.run))
 		return;
 	/* Unlocking may split the host view. A hole that stays locked only counts against RLIMIT_MEMLOCK. */
 	if (tenant->flags & XPFO_TENANT_LOCK && os_mappings_take_soon())
@@ -87,7 +94,8 @@ static bool end_io(struct xpfo_tenant *tenant, struct piece piece)
 	if (!run_cut_off(piece.run))
 		return false;
 	piece_change(piece, PAGE_IO, 0);
-	let_go(tenant, piece);
+	if (may_let_go(tenant, piece))
+		let_go(tenant, piece);
 	return true;
 }
 
@@ -99,7 +107,7 @@ static void put_back(struct xpfo_tenant *tenant, struct piece piece, bool keep)
 		if (unlikely(*part.flags & PAGE_IO)) {
 			if (!end_io(tenant, part))
 				continue;
-		} else if (!keep && !(*part.flags & PAGE_HUGE) && !windows_overlap(tenant, part.run) &&
+		} else if (!keep && !(*part.flags & PAGE_HUGE) && may_let_go(tenant, part) &&
 		           punch(part.area, part.run)) {
 			let_go(tenant, part);
 		}
@@ -165,7 +173,7 @@ static size_t release_block(struct xpfo_tenant *tenant, struct area *area, size_
 		n = flags_run(area->flags + at, first + block.run.n - at, mask);
 		if (state == (PAGE_HELD | PAGE_IO) && end_io(tenant, area_piece(area, at, n))) {
 			runs_put(&area->runs, at, n);
-		} else if (state == PAGE_HELD && !windows_overlap(tenant, (struct frame_run){area->extent, at, n})) {
+		} else if (state == PAGE_HELD && may_let_go(tenant, area_piece(area, at, n))) {
 			release_run(tenant, area, at, n);
 			released += n;
 		}
