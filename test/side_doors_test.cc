@@ -265,7 +265,7 @@ TEST_F(InFlight, NeverTouchesTheNextOwnerWhenANeighbouringPageOutlivesTheTenant)
 TEST_F(InFlight, NeverFollowsAReusedPageOfAFormerHugePage)
 {
 	const size_t len = 256 * KiB;
-	char *pages = hot_pages(alice, huge_page, 's');
+	char *pages = hot_pages(alice, huge_page, 's') + len; // past the pages that are left for a stack
 	PinnedPage io(pages);
 	SKIP_UNLESS(io.pinned, "io_uring cannot pin a page here");
 	must(xpfo_pages_free(alice, pages, len));

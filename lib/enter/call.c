@@ -51,7 +51,7 @@ static int begin(struct call *call)
 	if (call->switches)
 		err = private_begin(&call->lease);
 	else if (call->armed)
-		err = os_altstack_arm(&call->lease.their_altstack);
+		err = os_altstack_arm(&call->lease.their_altstack, false);
 	if (!err && call->cpu_ns && (err = limit_begin(call->cpu_ns, is_timed(call->outer), &call->outer_limit)))
 		end(call);
 	return err;

@@ -2,6 +2,7 @@
 /* Running on one of the current tenant's stacks. */
 #include "enter/private.h"
 
+#include "os/process.h"
 #include "os/signal.h"
 #include "pages/stack.h"
 
@@ -36,7 +37,10 @@ static void before_fork(void)
 		return;
 	}
 	pthread_rwlock_wrlock(&forks);
-	lent = (struct range){lending->stay.floor, lending->tenant->stack_bytes};
+
+	size_t len = stack_open_bytes(lending->tenant, lending->stack);
+
+	lent = (struct range){lending->stay.top - len, len};
 	private_visit_home(lend, NULL);
 }
 
@@ -66,6 +70,12 @@ struct range private_inherited(void)
 	return lent;
 }
 
+void private_unkey_inherited(void)
+{
+	if (lent.len && os_keys_held() && os_protect(lent.start, lent.len, OS_OPEN, 0))
+		die("a child of fork cannot use the stack that it is on: pkey_mprotect failed");
+}
+
 int private_watch_forks(void)
 {
 	static atomic_bool watching;
@@ -80,7 +90,8 @@ int private_watch_forks(void)
 int private_begin(struct lease *lease)
 {
 	struct xpfo_tenant *tenant = lease->tenant = self.tenant;
-	int err = os_altstack_arm(&lease->their_altstack);
+	/* Our own handler would start without the key, and could not run on the tenant's stack. */
+	int err = os_altstack_arm(&lease->their_altstack, tenant->entry.key != OS_NO_KEY);
 
 	if (err)
 		return err;

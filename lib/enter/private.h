@@ -28,6 +28,9 @@ void private_visit_home(void (*fn)(void *arg), void *arg);
 /* In a child: the copy of the stack that it is on, if any. */
 struct range private_inherited(void);
 
+/* In a child that is about to give up its keys: that copy becomes ordinary memory. */
+void private_unkey_inherited(void);
+
 /* Makes an overflow of a stack of the program's own happen now, before the caller takes a lock. */
 void private_probe_foreign(void);
 

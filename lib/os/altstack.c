@@ -35,7 +35,7 @@ static int create(void)
 	return err;
 }
 
-int os_altstack_arm(stack_t *theirs)
+int os_altstack_arm(stack_t *theirs, bool essential)
 {
 	int err = likely(base) ? 0 : create();
 
@@ -47,6 +47,9 @@ int os_altstack_arm(stack_t *theirs)
 			return fail(EPERM,
 			            "a call from a handler on an alternate signal stack needs "
 			            "XPFO_CALL_SHARED_STACK, and neither a time limit nor XPFO_CALL_CONTAIN_ALL");
+		if (essential)
+			return fail(EPERM,
+			            "under XPFO_ISOLATE_THREADS a tenant's stack needs sigaltstack, which was refused");
 		/* Otherwise a seccomp profile has refused, and an overflow will end the process. */
 		theirs->ss_sp = NULL;
 	}

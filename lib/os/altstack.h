@@ -9,8 +9,11 @@
 
 #include "util/base.h"
 
-/* Puts it in place. If the program had one of its own, *theirs is that; else its ss_sp is NULL. */
-MUST_USE int os_altstack_arm(stack_t *theirs);
+/*
+ * Puts it in place, or does without if that is denied and not essential. If the program had one of its own, *theirs is
+ * that; else its ss_sp is NULL.
+ */
+MUST_USE int os_altstack_arm(stack_t *theirs, bool essential);
 
 /* Wipes it, and gives the program its own back. If there was none this one stays, which spares a system call. */
 void os_altstack_disarm(const stack_t *theirs);

@@ -305,11 +305,6 @@ void stack_release(struct xpfo_tenant *tenant, struct stack *stack)
 	tenant_unlock(tenant);
 }
 
-static size_t open_bytes(const struct xpfo_tenant *tenant, const struct stack *stack)
-{
-	return tenant->stack_bytes + (stack->reserve_open ? STACK_RESERVE : 0);
-}
-
 #define UNTIL_DONE(step)                                                                                               \
 	for (unsigned tries = 1; (step); tries++)                                                                      \
 		if (tries == OS_TRIES)                                                                                 \
@@ -318,14 +313,14 @@ static size_t open_bytes(const struct xpfo_tenant *tenant, const struct stack *s
 /* What earlier calls have left further down is none of the child's business. On a fiber, sp says nothing. */
 static size_t live_bytes(const struct xpfo_tenant *tenant, const struct stack *stack, const char *sp)
 {
-	size_t live = offset_from(sp, stack_top(stack)), all = open_bytes(tenant, stack);
+	size_t live = offset_from(sp, stack_top(stack)), all = stack_open_bytes(tenant, stack);
 
 	return live <= all ? live : min(stack->head + depth_of(tenant, stack), all);
 }
 
 void stack_lend_copy(struct xpfo_tenant *tenant, struct stack *stack, const char *sp)
 {
-	size_t all = open_bytes(tenant, stack), live = live_bytes(tenant, stack, sp);
+	size_t all = stack_open_bytes(tenant, stack), live = live_bytes(tenant, stack, sp);
 	char *top = stack_top(stack), *copy;
 
 	UNTIL_DONE(os_map_private(all, tenant->entry.key, &copy));
@@ -335,7 +330,7 @@ void stack_lend_copy(struct xpfo_tenant *tenant, struct stack *stack, const char
 
 void stack_take_copy_back(struct xpfo_tenant *tenant, struct stack *stack, const char *sp)
 {
-	size_t all = open_bytes(tenant, stack), live = live_bytes(tenant, stack, sp);
+	size_t all = stack_open_bytes(tenant, stack), live = live_bytes(tenant, stack, sp);
 	char *top = stack_top(stack), *twin = NULL;
 
 	tools_defined(top - live, live);

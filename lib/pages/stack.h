@@ -40,6 +40,12 @@ static inline char *stack_top(const struct stack *stack)
 	return run_view(extent_run(stack->extent)) + stack->head;
 }
 
+/* How far down from its top it is open. */
+static inline size_t stack_open_bytes(const struct xpfo_tenant *tenant, const struct stack *stack)
+{
+	return tenant->stack_bytes + (stack->reserve_open ? STACK_RESERVE : 0);
+}
+
 /* For stack_prepare(). */
 void stack_prepare_first(struct xpfo_tenant *tenant);
 

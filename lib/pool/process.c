@@ -26,6 +26,7 @@ static struct process {
 static void forget_parent(void)
 {
 	process = (struct process){.lock = PTHREAD_MUTEX_INITIALIZER};
+	private_unkey_inherited();
 	threads_forget();
 	gate_forget();
 	flush_forget();

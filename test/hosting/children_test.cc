@@ -155,6 +155,7 @@ TEST_F(Children, ParentsAddressesFaultAndAreNotUsedAgain)
 			must(xpfo_tenant_create(own, nullptr, &tenant));
 			EXPECT_EQ(xpfo_call(tenant, use, secret, &fault), -EFAULT);
 			EXPECT_THAT(fault.message, HasSubstr("parent process"));
+			EXPECT_EQ(fault.kind == XPFO_FAULT_MISUSE, use == xpfo_hook_free);
 		}
 	});
 }

@@ -4,7 +4,10 @@
 
 #include <fcntl.h>
 #include <filesystem>
+#include <fstream>
+#include <sys/inotify.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <xpfo/batch.h>
 
@@ -148,11 +151,17 @@ TEST_F(Descriptors, KeeperNeverTakesANumberThatTheProgramHasFreed)
 	IN_OWN_PROCESS();
 	SKIP_UNLESS(syscall(SYS_close_range, ~0U, ~0U, 0) == 0, "close_range is denied or missing");
 	hot_pages(alice, MiB / 2, 's');
-	const int lowest = dup(numbers_of("memfd:xpfo").at(0));
-	close(lowest);
-	// The keeper reads the cgroup's limits at each round.
-	for (const auto end = std::chrono::steady_clock::now() + 600ms; std::chrono::steady_clock::now() < end;)
-		ASSERT_LT(fcntl(lowest, F_GETFD), 0);
+	NEED_FEATURE(pool, XPFO_FEATURE_HUGE_PAGES);
+	// With every number taken, the keeper can read the limits of the cgroup only if it has numbers of its own.
+	const int watch = inotify_init1(IN_NONBLOCK);
+	const std::ifstream keeps_the_inode("/proc/self/cgroup");
+	ASSERT_GE(inotify_add_watch(watch, "/proc/self/cgroup", IN_OPEN), 0);
+	set_limit(RLIMIT_NOFILE, 64);
+	while (dup(watch) >= 0) {
+	}
+	char event[64];
+	std::ignore = read(watch, event, sizeof(event));
+	EXPECT_TRUE(eventually([&] { return read(watch, event, sizeof(event)) > 0; }));
 }
 
 TEST_F(Descriptors, KeeperDoesNotAbortJustToLookAtAClosedOne)

@@ -48,6 +48,20 @@ TEST_F(Padding, DoesNotFillPagesThatWereNeverTouched)
 	EXPECT_LE(pool_memory(), used * 3 / 2 + 32 * MiB);
 }
 
+TEST_F(Padding, ThatIsHandedOutButNotTouchedStillCounts)
+{
+	SKIP_UNLESS(!allocates_eagerly(), "this policy touches all that it hands out");
+	const size_t tenants = 32, written = MiB / 4;
+	for (size_t i = 0; i < tenants; i++) {
+		xpfo_tenant *tenant = make_tenant();
+		fill(alloc_pages(tenant, written), written, 's');
+		must(xpfo_tenant_set_hot(tenant, true));
+		EXPECT_THAT(xpfo_tenant_wait_hot(tenant, patience), testing::AnyOf(0, -ENOSPC));
+		alloc_block(tenant, 1700 * KiB);
+	}
+	EXPECT_LE(pool_memory(), tenants * written * 3 / 2 + 32 * MiB);
+}
+
 class Growth : public SceneUnder<XPFO_POLICY_BATCHED>
 {
 protected:
@@ -88,17 +102,6 @@ TEST_F(Growth, OfManyTenantsKeepsToTheBudget)
 		used += stats_of(tenant).bytes;
 		ASSERT_LE(pool_memory(), used * 3 / 2 + 32 * MiB);
 	}
-}
-
-TEST_F(Growth, IntoALargeUntouchedBlockKeepsToTheBudget)
-{
-	const size_t tenants = 48, written = 160 * KiB;
-	for (size_t i = 0; i < tenants; i++) {
-		const Inside inside(make_tenant());
-		grow(written);
-		ASSERT_NE(heap_alloc(1800 * KiB), nullptr);
-	}
-	EXPECT_LE(pool_memory(), tenants * written * 3 / 2 + 32 * MiB);
 }
 
 TEST_F(Growth, KeeperSurvivesAreasThatGoWhileItWorks)

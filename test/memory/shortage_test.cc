@@ -124,7 +124,7 @@ TEST_F(Shortage, TakeCopiesAReusedPageOfABusyHugePage)
 	char *pages = hot_pages(alice, huge_page, 's');
 	const PinnedPage io(pages);
 	SKIP_UNLESS(io.pinned, "io_uring cannot pin a page here");
-	must(xpfo_pages_free(alice, pages + page, page));
+	must(xpfo_pages_free(alice, pages + MiB, page));
 	void *host = nullptr;
 	ASSERT_EQ(xpfo_take(alice, fill(alloc_pages(alice, page), page, 't'), page, &host), 0) << xpfo_last_error();
 	EXPECT_TRUE(all_bytes_are(host, page, 't'));

@@ -52,7 +52,7 @@ public:
 	{
 		struct sigaction action = {};
 		action.sa_sigaction = skip_probe;
-		action.sa_flags = SA_SIGINFO;
+		action.sa_flags = SA_SIGINFO | SA_ONSTACK; // a handler lacks the key to a tenant's stack
 		sigaction(SIGSEGV, &action, &old_segv);
 		sigaction(SIGBUS, &action, &old_bus);
 
