@@ -49,7 +49,9 @@ static void after_fork(void)
 	int saved = errno;
 
 	/* A fork that was under way when the handlers were registered may run only this one. */
-	if (!handlers_begun || --handlers_begun)
+	if (!handlers_begun)
+		return;
+	if (--handlers_begun)
 		return;
 	if (lending) {
 		private_visit_home(take_back, NULL);

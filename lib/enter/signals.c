@@ -181,8 +181,11 @@ void xpfo_hold_end(void)
 {
 	struct guard *guard = guard_current();
 
+	if (!guard || !guard->holds)
+		return;
+	guard->holds--;
 	/* A call that is nearly always in a hold would never be found outside one. */
-	if (guard && guard->holds && !--guard->holds && guard->overdue) {
+	if (!guard->holds && guard->overdue) {
 		note_timeout(guard);
 		guard_abandon();
 	}

@@ -35,10 +35,6 @@ static struct caught {
 	{.sig = SIGXCPU, .group = OS_TIMER},
 };
 
-#define FOR_CAUGHT(at, groups)                                                                                         \
-	for (struct caught *at = caught; at < caught + ARRAY_LEN(caught); at++)                                        \
-		if (at->group & (groups))
-
 /* The kernel takes an SS_AUTODISARM stack away until the handler returns, which it does not if it jumps. */
 static THREAD_LOCAL stack_t disarmed_stack;
 
@@ -159,12 +155,14 @@ int os_catch(unsigned groups, os_signal_fn *on_signal)
 
 	os_setup_lock();
 	for (unsigned choice = 0; !callback && choice < ARRAY_LEN(sets); choice++)
-		FOR_CAUGHT (entry, choice)
-			sigaddset(&sets[choice], entry->sig);
+		for (size_t i = 0; i < ARRAY_LEN(caught); i++)
+			if (caught[i].group & choice)
+				sigaddset(&sets[choice], caught[i].sig);
 	if (!callback)
 		callback = on_signal;
-	FOR_CAUGHT (entry, groups & ~installed_groups())
-		err = err ? err : take_over(entry);
+	for (size_t i = 0; i < ARRAY_LEN(caught) && !err; i++)
+		if (caught[i].group & groups & ~installed_groups())
+			err = take_over(&caught[i]);
 	if (!err)
 		store_release(&installed, (uint64_t)os_generation() << GROUP_BITS | installed_groups() | groups);
 	os_setup_unlock();

@@ -17,7 +17,7 @@
 #endif
 
 /* A function may use this much below its stack pointer. */
-#define RED_ZONE 128
+#define RED_ZONE ((size_t)128)
 
 /* These functions return on another fiber than they were called on, as the tools see it. */
 #define UNSEEN __attribute__((no_sanitize("address", "thread")))

@@ -69,7 +69,7 @@ static void descend_working(void *round)
 
 CASE(overflow_keeps_no_lock, VALGRIND | SANITIZERS)
 {
-	for (size_t round = 0; round < 12 * KINDS; round++) {
+	for (size_t round = 0; round < (size_t)12 * KINDS; round++) {
 		expect_no_lock_held();
 		EXPECT(ends_with(XPFO_FAULT_STACK, 0, 0, descend_working, (void *)round));
 	}
@@ -136,7 +136,7 @@ CASE(each_crash_is_contained, VALGRIND | TSAN)
 	sigfillset(&all);
 	sigdelset(&all, SIGALRM);
 	EXPECT(!pthread_sigmask(SIG_BLOCK, &all, NULL));
-	for (size_t kind = 0; kind < 2 * CRASHES; kind++)
+	for (size_t kind = 0; kind < (size_t)2 * CRASHES; kind++)
 		EXPECT(ends_with(XPFO_FAULT_CRASH,
 		                 XPFO_CALL_CONTAIN_ALL | (kind < CRASHES ? 0 : XPFO_CALL_SHARED_STACK), 0, crash,
 		                 (void *)(kind % CRASHES)));

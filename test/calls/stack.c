@@ -267,20 +267,21 @@ CASE(the_programs_handlers_run, 0)
 static void make_children(void *unused)
 {
 	volatile int mine = 1;
-	char *block = xpfo_malloc(1), *argv[] = {"true", NULL};
+	char *block = xpfo_malloc(1), *argv[] = {"sh", "-c", ":", NULL};
 	int status = -1;
 	pid_t child = fork();
 
 	(void)unused;
 	if (!child) {
 		mine++;
-		_exit(mine != 2 || (!(under & EMULATOR) && can_read(block)) || xpfo_current());
+		/* QEMU ignores the advice that keeps memory from a child. */
+		_exit(mine != 2 || (!(under & EMULATOR) && (can_read(block) || xpfo_current())));
 	}
 	EXPECT(waitpid(child, &status, 0) == child && !status && mine == 1);
 	/* Valgrind and QEMU make this a fork that runs no handlers. */
 	if (under & (VALGRIND | EMULATOR))
 		return;
-	EXPECT(!posix_spawn(&child, "/bin/true", NULL, NULL, argv, environ));
+	EXPECT(!posix_spawn(&child, "/bin/sh", NULL, NULL, argv, environ));
 	EXPECT(waitpid(child, &status, 0) == child && !status && mine == 1);
 }
 

@@ -16,7 +16,7 @@ struct Request {
 
 __attribute__((noinline, no_sanitize("address", "thread"))) inline void overflow_the_stack()
 {
-	for (volatile char *at = static_cast<char *>(__builtin_frame_address(0)) - 4096;; at -= 256 * 1024)
+	for (volatile char *at = static_cast<char *>(__builtin_frame_address(0)) - 4096;; at -= 256 << 10)
 		*at = 0;
 }
 
