@@ -3,6 +3,7 @@
 #include "pages/reach.h"
 
 #include "frame/loose.h"
+#include "os/numa.h"
 #include "os/tools.h"
 #include "pages/ledger.h"
 #include "pages/register.h"
@@ -42,32 +43,78 @@ static void free_records(struct area *area)
 	own_free(area);
 }
 
-int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
+static void area_free(struct xpfo_tenant *tenant, struct area *area);
+
+int extent_create_for(struct xpfo_tenant *tenant, size_t pages, size_t wanted, size_t lead, struct extent **out)
 {
-	struct area **end = &tenant->memory.areas, *area = own_calloc(1, sizeof(*area));
-	size_t slots = 0, lead = *end ? 0 : stack_lead(tenant);
+	int err = extent_create(&tenant->pool->frames, tenant, pages, wanted, lead, tenant->node, out);
+
+	/* The local node is only a wish, and the cpuset may not allow it. */
+	if (err == -EINVAL && tenant->flags & XPFO_TENANT_LOCAL_NODE)
+		err = extent_create(&tenant->pool->frames, tenant, pages, wanted, lead, OS_ANY_NODE, out);
+	return err;
+}
+
+/* Puts a new area at *link. The first also holds the first stack. */
+static int area_create(struct xpfo_tenant *tenant, size_t pages, size_t slots_before, struct area **link)
+{
+	struct area *area = own_calloc(1, sizeof(*area));
+	size_t lead = link == &tenant->memory.areas ? stack_lead(tenant) : 0;
 
 	if (!area)
 		return fail_no_memory();
-	for (; *end; end = &(*end)->next)
-		slots += (*end)->extent->slots;
 
 	size_t useful = slots_for(min(tenant->memory.max_bytes >> page_shift, RUNS_MAX / 2));
-	size_t wanted = min(AREA_GROWTH * slots, useful);
+	size_t wanted = min(AREA_GROWTH * slots_before, useful);
 	int err = make_room(area, FIRST_ROOM);
 
-	if (err ||
-	    (err = extent_create(&tenant->pool->frames, tenant, pages, wanted, lead, tenant->node, &area->extent))) {
+	if (err || (err = extent_create_for(tenant, pages, wanted, lead, &area->extent))) {
 		free_records(area);
 		return err;
 	}
 	area->base = run_view((struct frame_run){area->extent, 0, 0});
-	area->head = lead ? stack_head_pages(tenant) : 0;
-	*end = area;
+	if (lead) {
+		area->head = stack_head_pages(tenant);
+		tenant->memory.stack.extent = area->extent;
+	}
+	*link = area;
 	tenant->view.needs_split = tenant->view.apart;
-	if (out)
-		*out = area;
 	return 0;
+}
+
+/* An unused area that is too small for the tenant's first request would only be one more range to open. */
+static bool replace_unused(struct xpfo_tenant *tenant, size_t pages, size_t slots)
+{
+	struct area *old = tenant->memory.areas;
+
+	/* Whoever holds upkeep may be looking at the old one. */
+	if (!old || old->next || old->reach || old->served_heap || tenant->view.apart ||
+	    tenant->memory.stack.state != STACK_EMPTY || pthread_mutex_trylock(&tenant->upkeep))
+		return false;
+
+	bool done = !area_create(tenant, pages, slots, &tenant->memory.areas);
+
+	if (done)
+		area_free(tenant, old);
+	pthread_mutex_unlock(&tenant->upkeep);
+	return done;
+}
+
+int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out)
+{
+	struct area **link = &tenant->memory.areas;
+	size_t slots = 0;
+	int err = 0;
+
+	for (; *link; link = &(*link)->next)
+		slots += (*link)->extent->slots;
+	if (replace_unused(tenant, pages, slots))
+		link = &tenant->memory.areas;
+	else
+		err = area_create(tenant, pages, slots, link);
+	if (!err && out)
+		*out = *link;
+	return err;
 }
 
 /* Some slack saves a system call per allocation, and untouched pages add next to nothing to a switch. */

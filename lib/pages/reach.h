@@ -4,6 +4,10 @@
 
 #include "pages/area.h"
 
+/* extent_create() in the tenant's pool, and on its node. */
+MUST_USE int extent_create_for(struct xpfo_tenant *tenant, size_t pages, size_t wanted, size_t lead,
+                               struct extent **out);
+
 /* Adds an area with room for pages. out may be NULL. */
 MUST_USE int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **out);
 

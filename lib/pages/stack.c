@@ -217,8 +217,7 @@ static int add(struct xpfo_tenant *tenant, struct stack **link)
 	struct stack *stack = own_calloc(1, sizeof(*stack));
 	int err = stack ? os_mappings_take() : fail_no_memory();
 
-	if (err || (err = extent_create(&tenant->pool->frames, tenant, 0, 0, stack_lead(tenant), tenant->node,
-	                                &stack->extent)))
+	if (err || (err = extent_create_for(tenant, 0, 0, stack_lead(tenant), &stack->extent)))
 		own_free(stack);
 	else
 		*link = stack;

@@ -94,7 +94,6 @@ int xpfo_tenant_create(struct xpfo_pool *pool, const struct xpfo_tenant_opts *gi
 		own_free(tenant);
 		return err;
 	}
-	tenant->memory.stack.extent = tenant->memory.areas->extent;
 	graves_tick();
 	atomic_fetch_add(&pool->refs, 1);
 	pool_add(pool, tenant);

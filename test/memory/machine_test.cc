@@ -191,3 +191,17 @@ TEST_F(Machine, ReclaimSeesTheAccessesOfAHotTenant)
 		EXPECT_THAT(flags, testing::Not(testing::AnyOf(HasSubstr(" rr"), HasSubstr(" sr"))));
 	}
 }
+
+TEST_F(Machine, LocalNodeThatTheCpusetForbidsIsDoneWithout)
+{
+	const std::string group = limit_group(GiB);
+	write_setting("/sys/fs/cgroup/cgroup.subtree_control", "+cpuset");
+	write_setting(group + "/cpuset.mems", "0");
+	Actor().run([&] {
+		cpu_set_t on_node_1{};
+		CPU_SET(3, &on_node_1);
+		must(sched_setaffinity(0, sizeof(on_node_1), &on_node_1));
+		char *pages = fill(alloc_pages(make_tenant("local", 0, XPFO_TENANT_LOCAL_NODE), page), page, 's');
+		EXPECT_TRUE(holds(pages, page, 's'));
+	});
+}

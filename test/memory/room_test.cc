@@ -42,6 +42,12 @@ TEST_F(Room, TwoThreadsBothGetWhatAThirdTenantHasCached)
 	}
 }
 
+TEST_F(Room, LargeFirstBlockSharesItsRangeWithWhatFollows)
+{
+	const char *large = alloc_block(alice, 24 * MiB), *small = alloc_block(alice, 1);
+	EXPECT_LT(static_cast<size_t>(small - large), 25 * MiB);
+}
+
 TEST_F(Room, PagesThatWentToDestroyedTenantsLeaveNoRecords)
 {
 	SKIP_UNLESS(!under_sanitizer && !allocates_eagerly(), "it takes libc's malloc, and untouched pages");
