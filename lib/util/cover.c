@@ -1,97 +1,150 @@
 /* SPDX-License-Identifier: MIT */
-/* Overlapping ranges, as the sorted addresses at which any of them starts or ends. */
+/*
+ * Overlapping ranges, as a tree of the addresses at which any of them starts or ends. The depth at an address, the
+ * number of ranges over it, is the sum of the steps up to there. A hash of the address keeps the tree balanced.
+ */
 #include "util/cover.h"
-
-#include <string.h>
 
 #include "util/error.h"
 #include "util/memory.h"
 
+/* NOLINTBEGIN(misc-no-recursion): the depth is logarithmic. */
+
 struct edge {
+	struct edge *side[2]; /* lower and higher addresses */
 	uintptr_t at;
-	uint32_t depth; /* ranges over the addresses from here to the next edge */
-	uint32_t users; /* ranges that start or end here */
+	int users, step; /* the ranges that start or end here; those that start, less those that end */
+	int sum, lowest; /* of the steps in this subtree: their sum, and the least that it comes to on the way */
 };
 
-/* How many edges lie at or below an address. */
-static size_t rank(const struct cover *cover, uintptr_t at)
+static int sum_of(const struct edge *tree)
 {
-	size_t lo = 0, hi = cover->count;
-
-	while (lo < hi) {
-		size_t mid = (lo + hi) / 2;
-
-		if (cover->edges[mid].at <= at)
-			lo = mid + 1;
-		else
-			hi = mid;
-	}
-	return lo;
+	return tree ? tree->sum : 0;
 }
 
-static size_t get_edge(struct cover *cover, uintptr_t at)
+static struct edge *recount(struct edge *edge)
 {
-	size_t i = rank(cover, at);
+	const struct edge *below = edge->side[0], *above = edge->side[1];
+	int here = sum_of(below) + edge->step;
 
-	if (!i || cover->edges[i - 1].at != at) {
-		memmove(cover->edges + i + 1, cover->edges + i, (cover->count++ - i) * sizeof(struct edge));
-		cover->edges[i] = (struct edge){at, i ? cover->edges[i - 1].depth : 0, 0};
-		i++;
-	}
-	cover->edges[i - 1].users++;
-	return i - 1;
+	edge->sum = here + sum_of(above);
+	edge->lowest = below && below->lowest < here ? below->lowest : here;
+	if (above && here + above->lowest < edge->lowest)
+		edge->lowest = here + above->lowest;
+	return edge;
 }
 
-static void put_edge(struct cover *cover, size_t i)
+static uint64_t rank(const struct edge *edge)
 {
-	if (!--cover->edges[i].users)
-		memmove(cover->edges + i, cover->edges + i + 1, (--cover->count - i) * sizeof(struct edge));
+	uint64_t mixed = edge->at * 0x9e3779b97f4a7c15;
+
+	return (mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15;
+}
+
+static struct edge *join(struct edge *below, struct edge *above)
+{
+	if (!below || !above)
+		return below ? below : above;
+	if (rank(below) > rank(above)) {
+		below->side[1] = join(below->side[1], above);
+		return recount(below);
+	}
+	above->side[0] = join(below, above->side[0]);
+	return recount(above);
+}
+
+/* Adds change's users and step to the edge at its address. If there is none, *spare becomes that edge. */
+static struct edge *apply(struct edge *tree, const struct edge *change, struct edge **spare)
+{
+	if (!tree && !*spare)
+		return NULL;
+	if (!tree) {
+		tree = *spare;
+		*spare = NULL;
+		*tree = (struct edge){.at = change->at};
+	}
+	if (change->at != tree->at) {
+		bool high = change->at > tree->at;
+		struct edge *child = tree->side[high] = apply(tree->side[high], change, spare);
+
+		if (!child || rank(child) <= rank(tree))
+			return recount(tree);
+		tree->side[high] = child->side[!high];
+		child->side[!high] = recount(tree);
+		return recount(child);
+	}
+	tree->step += change->step;
+	tree->users += change->users;
+	if (tree->users)
+		return recount(tree);
+
+	struct edge *rest = join(tree->side[0], tree->side[1]);
+
+	own_free(tree);
+	return rest;
+}
+
+static void count(struct cover *cover, struct range range, int n, struct edge *spares[2])
+{
+	uintptr_t start = (uintptr_t)range.start;
+
+	cover->edges = apply(cover->edges, &(struct edge){.at = start, .users = n, .step = n}, &spares[0]);
+	cover->edges = apply(cover->edges, &(struct edge){.at = start + range.len, .users = n, .step = -n}, &spares[1]);
 }
 
 int cover_add(struct cover *cover, struct range range)
 {
-	if (cover->count + 2 > cover->room) {
-		size_t room = 2 * (size_t)cover->room + 2;
-		struct edge *edges = own_resize(cover->edges, room, sizeof(*edges));
+	struct edge *spares[2] = {own_malloc(sizeof(struct edge)), own_malloc(sizeof(struct edge))};
+	int err = spares[0] && spares[1] ? 0 : fail_no_memory();
 
-		if (!edges)
-			return fail_no_memory();
-		cover->edges = edges;
-		cover->room = room;
-	}
-
-	size_t first = get_edge(cover, (uintptr_t)range.start),
-	       end = get_edge(cover, (uintptr_t)range.start + range.len);
-
-	for (size_t i = first; i < end; i++)
-		cover->edges[i].depth++;
-	return 0;
+	if (!err)
+		count(cover, range, 1, spares);
+	own_free(spares[0]);
+	own_free(spares[1]);
+	return err;
 }
 
 void cover_remove(struct cover *cover, struct range range)
 {
-	size_t first = rank(cover, (uintptr_t)range.start) - 1,
-	       end = rank(cover, (uintptr_t)range.start + range.len) - 1;
+	/* Both edges are there. */
+	count(cover, range, -1, (struct edge *[2]){NULL, NULL});
+}
 
-	for (size_t i = first; i < end; i++)
-		cover->edges[i].depth--;
-	put_edge(cover, end);
-	put_edge(cover, first);
+/* The first edge above an address at which the depth is 0, or NULL. The tree starts from the given depth. */
+static const struct edge *find_gap(const struct edge *tree, uintptr_t after, int depth)
+{
+	if (!tree || depth + tree->lowest > 0)
+		return NULL;
+
+	const struct edge *found = tree->at > after ? find_gap(tree->side[0], after, depth) : NULL;
+
+	depth += sum_of(tree->side[0]) + tree->step;
+	if (!found && tree->at > after && !depth)
+		return tree;
+	return found ? found : find_gap(tree->side[1], after, depth);
 }
 
 size_t cover_run(const struct cover *cover, struct range range, bool *covered)
 {
 	uintptr_t start = (uintptr_t)range.start;
-	size_t i = rank(cover, start);
+	const struct edge *next = NULL;
+	int depth = 0;
 
-	*covered = i && cover->edges[i - 1].depth;
-	while (i < cover->count && cover->edges[i].at - start < range.len && !cover->edges[i].depth != *covered)
-		i++;
-	return i < cover->count ? min(cover->edges[i].at - start, range.len) : range.len;
+	for (const struct edge *edge = cover->edges; edge; edge = edge->side[edge->at <= start]) {
+		if (edge->at <= start)
+			depth += sum_of(edge->side[0]) + edge->step;
+		else
+			next = edge;
+	}
+	*covered = depth;
+	next = depth ? find_gap(cover->edges, start, 0) : next;
+	return next ? min(next->at - start, range.len) : range.len;
 }
 
 void cover_destroy(struct cover *cover)
 {
-	own_free(cover->edges);
-	*cover = (struct cover){0};
+	for (struct edge *edge; (edge = cover->edges); own_free(edge))
+		cover->edges = join(edge->side[0], edge->side[1]);
 }
+
+/* NOLINTEND(misc-no-recursion) */

@@ -5,8 +5,7 @@
 #include "util/ranges.h"
 
 struct cover {
-	struct edge *edges; /* sorted */
-	uint32_t count, room;
+	struct edge *edges;
 };
 
 MUST_USE int cover_add(struct cover *cover, struct range range);

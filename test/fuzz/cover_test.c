@@ -51,7 +51,7 @@ static void try_seed(long seed)
 			bag[i] = bag[--n];
 		}
 		compare(&cover, seed);
-		CHECK(cover.count <= 2 * n, "seed %ld: edges outlive their ranges", seed);
+		CHECK(n || !cover.edges, "seed %ld: edges outlive their ranges", seed);
 	}
 	cover_destroy(&cover);
 }
