@@ -170,10 +170,9 @@ TEST_F(Guarded, StopsAWriteToAProtectedPage)
 TEST_F(Guarded, StopsAnUnderflowOutOfThePoolsFirstPage)
 {
 	ASSERT_LT(hers, his);
-	// Otherwise the call's own stack lies there. The pages that are left for its top come first.
+	// Otherwise the call's own stack lies there.
 	const xpfo_call_opts shared = {sizeof(shared), XPFO_CALL_SHARED_STACK, 0, 0};
-	EXPECT_EQ(
-		xpfo_call_with(alice, &shared, [](void *addr) { store(addr); }, hers - 64 * KiB - 1, nullptr), -EFAULT);
+	EXPECT_EQ(xpfo_call_with(alice, &shared, [](void *addr) { store(addr); }, hers - 1, nullptr), -EFAULT);
 }
 
 TEST_F(Guarded, ResultPointerIntoClosedMemoryLeavesNoLockHeld)

@@ -43,9 +43,10 @@ struct area {
 	uint16_t *flags;  /* room of them; they move when the area grows */
 	struct runs runs; /* what cannot be handed out */
 	uint32_t room;
-	uint32_t reach; /* how many pages open with the tenant; it has none beyond */
+	uint32_t reach; /* the pages up to here open with the tenant; it has none beyond */
 	uint32_t away;
 	uint8_t head;            /* pages at its start that small requests leave for the stack */
+	uint8_t shut;            /* the same pages, until they are first needed: they do not open, to spare a switch */
 	bool served_heap;        /* so the heap has records of it */
 	uint32_t aligned_from;   /* where the search for an aligned hole goes on */
 	atomic_bool may_be_huge; /* it was collapsed, or written through the file; so a punch may leave pages behind */
@@ -61,6 +62,12 @@ struct piece {
 static inline struct piece area_piece(struct area *area, size_t first, size_t n)
 {
 	return (struct piece){{area->extent, first, n}, area->flags + first, area};
+}
+
+/* What opens with the tenant. */
+static inline struct piece area_open_piece(struct area *area)
+{
+	return area_piece(area, area->shut, area->reach - area->shut);
 }
 
 /* The part of a block that lies within the reach. */

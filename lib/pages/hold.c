@@ -44,19 +44,15 @@ static int hold_run(struct xpfo_tenant *tenant, struct piece piece)
 int hold_pages(struct xpfo_tenant *tenant, struct piece piece)
 {
 	struct piece part;
+	int err = piece.run.first < piece.area->shut ? area_open_head(tenant, piece.area) : 0;
 
-	while (piece_next(&piece, PAGE_HELD, &part)) {
-		if (*part.flags & PAGE_HELD)
+	while (!err && piece_next(&piece, PAGE_HELD, &part)) {
+		if (*part.flags & PAGE_HELD || (err = hold_run(tenant, part)))
 			continue;
-
-		int err = hold_run(tenant, part);
-
-		if (err)
-			return err;
 		if ((tenant->memory.grown += part.run.n) >= MANY_PAGES)
 			keeper_watch(tenant);
 	}
-	return 0;
+	return err;
 }
 
 /* Returns whether the frames are now holes. A punch inside a huge page that is in use may only zero them. */

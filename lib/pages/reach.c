@@ -14,7 +14,7 @@
 /* Each area costs a system call per switch, so a new one is this many times all the others together. */
 #define AREA_GROWTH 3
 
-#define FIRST_ROOM 8
+#define FIRST_ROOM 16
 
 /* The most that this layer and the heap keep for each page within the reach. */
 #define RECORD_BYTES 32
@@ -74,7 +74,7 @@ static int area_create(struct xpfo_tenant *tenant, size_t pages, size_t slots_be
 	}
 	area->base = run_view((struct frame_run){area->extent, 0, 0});
 	if (lead) {
-		area->head = stack_head_pages(tenant);
+		area->reach = area->shut = area->head = stack_head_pages(tenant);
 		tenant->memory.stack.extent = area->extent;
 	}
 	*link = area;
@@ -88,7 +88,7 @@ static bool replace_unused(struct xpfo_tenant *tenant, size_t pages, size_t slot
 	struct area *old = tenant->memory.areas;
 
 	/* Whoever holds upkeep may be looking at the old one. */
-	if (!old || old->next || old->reach || old->served_heap || tenant->view.apart ||
+	if (!old || old->next || old->reach > old->shut || old->served_heap || tenant->view.apart ||
 	    tenant->memory.stack.state != STACK_EMPTY || pthread_mutex_trylock(&tenant->upkeep))
 		return false;
 
@@ -135,6 +135,19 @@ static int check_records(const struct xpfo_tenant *tenant, size_t more)
 	return fail(ENOMEM, "the tenant's blocks lie so far apart that their records would pass its cap (max_bytes)");
 }
 
+static int join_view(struct xpfo_tenant *tenant, struct piece piece)
+{
+	view_fence(tenant, piece.run, false);
+
+	int err = view_add(tenant, piece);
+
+	if (err)
+		view_fence(tenant, piece.run, true);
+	else
+		tenant->visits.outgrown = true;
+	return err;
+}
+
 int area_extend(struct xpfo_tenant *tenant, struct area *area, size_t end, bool slack)
 {
 	if (end <= area->reach)
@@ -143,19 +156,18 @@ int area_extend(struct xpfo_tenant *tenant, struct area *area, size_t end, bool 
 	size_t reach = slack ? reach_for(area, end) : end;
 	int err = check_records(tenant, end - area->reach);
 
-	if (err || (err = make_room(area, reach)))
-		return err;
+	if (!err && !(err = make_room(area, reach)) &&
+	    !(err = join_view(tenant, area_piece(area, area->reach, reach - area->reach))))
+		area->reach = reach;
+	return err;
+}
 
-	struct piece more = area_piece(area, area->reach, reach - area->reach);
+int area_open_head(struct xpfo_tenant *tenant, struct area *area)
+{
+	int err = area->shut ? join_view(tenant, area_piece(area, 0, area->shut)) : 0;
 
-	view_fence(tenant, more.run, false);
-	if ((err = view_add(tenant, more))) {
-		view_fence(tenant, more.run, true);
-		return err;
-	}
-	area->reach = reach;
-	tenant->visits.outgrown = true;
-	return 0;
+	area->shut = err ? area->shut : 0;
+	return err;
 }
 
 static void shrink_records(struct area *area)
@@ -178,7 +190,7 @@ void area_shrink(struct xpfo_tenant *tenant, struct area *area)
 		top--;
 
 	/* A few empty pages add next to nothing to a switch. */
-	size_t reach = top ? reach_for(area, top) : 0, whole = round_up(reach, BLOCK_PAGES);
+	size_t reach = top ? reach_for(area, top) : area->shut, whole = round_up(reach, BLOCK_PAGES);
 
 	if (reach + 2 * (size_t)MANY_PAGES > area->reach)
 		return;

@@ -14,6 +14,9 @@ MUST_USE int area_add(struct xpfo_tenant *tenant, size_t pages, struct area **ou
 /* Makes the area reach to page end, and with slack a little further. */
 MUST_USE int area_extend(struct xpfo_tenant *tenant, struct area *area, size_t end, bool slack);
 
+/* Makes the pages that are left for a stack open with the tenant from now on. */
+MUST_USE int area_open_head(struct xpfo_tenant *tenant, struct area *area);
+
 /* Pulls the reach in after pages at the top were returned. The caller holds upkeep too. */
 void area_shrink(struct xpfo_tenant *tenant, struct area *area);
 

@@ -168,12 +168,13 @@ static bool claim_idle(struct stack *stack)
 static int take_up(struct xpfo_tenant *tenant, struct stack *stack)
 {
 	if (is_first(tenant, stack)) {
+		int err = area_open_head(tenant, tenant->memory.areas);
+
+		if (err)
+			return err;
 		take_head(tenant, stack);
 		fence(tenant, stack, false);
-
-		int err = load_relaxed(&tenant->view.open) ? protect(tenant, stack, OS_OPEN) : 0;
-
-		if (err) {
+		if (load_relaxed(&tenant->view.open) && (err = protect(tenant, stack, OS_OPEN))) {
 			os_protect_surely(floor_of(tenant, stack), tail_bytes(tenant, stack), OS_CLOSED,
 			                  tenant->entry.key);
 			fence(tenant, stack, true);

@@ -104,7 +104,7 @@ static size_t close_stack(struct xpfo_tenant *tenant)
 
 void view_close(struct xpfo_tenant *tenant)
 {
-	size_t done = tenant->view.below ? close_stack(tenant) : 0;
+	size_t done = tenant->view.below ? close_stack(tenant) : tenant->memory.areas->shut;
 
 	store_relaxed(&tenant->view.open, false);
 	for (struct area *area = tenant->memory.areas; area; area = area->next, done = 0)
@@ -128,7 +128,7 @@ int view_open(struct xpfo_tenant *tenant)
 		err = os_protect(tenant->memory.areas->base - tenant->view.below, tenant->view.below, OS_OPEN,
 		                 tenant->entry.key);
 	for (struct area *area = tenant->memory.areas; area && !err; area = area->next)
-		err = open_piece(tenant, area_piece(area, 0, area->reach));
+		err = open_piece(tenant, area_open_piece(area));
 	for (size_t i = 0; i < tenant->memory.gifts.count && !err; i++)
 		err = open_piece(tenant, piece_of_gift(tenant->memory.gifts.at[i]));
 	if (unlikely(err))
@@ -223,13 +223,13 @@ void view_set_apart(struct xpfo_tenant *tenant, bool apart)
 
 	for (struct area *area = tenant->memory.areas; area; area = area->next) {
 		size_t reach = (size_t)area->reach << page_shift, all = run_len(extent_run(area->extent));
-		size_t before = extent_preamble(area->extent);
+		size_t before = extent_preamble(area->extent), shut = (size_t)area->shut << page_shift;
 		size_t stack = apart && area == tenant->memory.areas ? tenant->view.below : 0;
 		bool room = !apart || os_mappings_take_spare();
 
 		/* There are two fences: the guard before it, and what lies past its reach. */
 		complete &= room && (!apart || os_mappings_take_spare()) &&
-		            os_set_fence(area->base - before, before - stack, apart) &&
+		            os_set_fence(area->base - before, before + shut - stack, apart) &&
 		            os_set_fence(area->base + (apart ? reach : 0), all - (apart ? reach : 0), apart);
 	}
 	/* Half done counts as apart, so that it is finished or undone later. */

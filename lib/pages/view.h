@@ -17,15 +17,16 @@ static inline bool view_is_one_range(const struct xpfo_tenant *tenant)
 {
 	const struct area *area = tenant->memory.areas;
 
-	return !area->next && (area->reach || tenant->view.below) &&
+	return !area->next && (area->reach > area->shut || tenant->view.below) &&
 	       !(area->away | tenant->memory.gifts.count | tenant->view.spares | tenant->memory.protected);
 }
 
 static inline int view_protect_range(const struct xpfo_tenant *tenant, enum os_access access)
 {
-	return os_protect(tenant->memory.areas->base - tenant->view.below,
-	                  tenant->view.below + ((size_t)tenant->memory.areas->reach << page_shift), access,
-	                  tenant->entry.key);
+	const struct area *area = tenant->memory.areas;
+	char *start = area->base + ((size_t)area->shut << page_shift) - tenant->view.below;
+
+	return os_protect(start, area->base + ((size_t)area->reach << page_shift) - start, access, tenant->entry.key);
 }
 
 /* The calling thread has passed the gate. */
