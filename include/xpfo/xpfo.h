@@ -133,7 +133,7 @@ struct xpfo_stall {
  * Padding is the free pages within huge pages. Whatever hot_bytes says, it gets at most an eighth of what the process's
  * cgroup would have left without it. Only a tenant that is marked hot gets padding that takes the pool past half of
  * max_bytes. The default budget also counts pages that were handed out but still untouched when the background thread
- * made them part of a huge page.
+ * made them part of a huge page, and padding that was handed out as raw pages or in a block of over 128 KiB.
  */
 struct xpfo_pool_opts {
 	size_t size; /* sizeof(struct xpfo_pool_opts) */

@@ -5,14 +5,14 @@
 #include "enter/limit.h"
 #include "enter/private.h"
 #include "enter/signals.h"
+#include "os/unwind.h"
 #include "pages/reclaim.h"
 #include "pages/stack.h"
 #include "util/sized.h"
 
 struct call {
 	struct xpfo_tenant *tenant;
-	void (*fn)(void *arg);
-	void *arg;
+	struct os_work work;
 	uint64_t cpu_ns;
 	uint64_t outer_limit;
 	unsigned generation;
@@ -61,7 +61,7 @@ static void switch_and_run(void *arg)
 {
 	struct call *call = arg;
 
-	private_run(&call->lease, call->fn, call->arg);
+	private_run(&call->lease, os_run_work, &call->work);
 }
 
 static void end_unwound(void *arg)
@@ -82,7 +82,7 @@ static NOINLINE void run(struct call *call)
 	if (call->switches)
 		guard_run(&call->guard, switch_and_run, call);
 	else
-		guard_run(&call->guard, call->fn, call->arg);
+		guard_run(&call->guard, os_run_work, &call->work);
 	pthread_cleanup_pop(0);
 	end(call);
 }
@@ -127,8 +127,7 @@ static int call_with(struct xpfo_tenant *tenant, const struct xpfo_call_opts *op
 	struct call call;
 
 	call.tenant = tenant;
-	call.fn = fn;
-	call.arg = arg;
+	call.work = (struct os_work){fn, arg};
 	call.guard.signals = signals_for(opts);
 	if (err || (err = signals_catch(call.guard.signals)))
 		return err;

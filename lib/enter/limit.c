@@ -8,6 +8,8 @@
 /* self.limit is 0, a deadline, or with this bit a length of time that has not yet begun. One word is signal-safe. */
 #define UNSTARTED ((uint64_t)1 << 63)
 
+static THREAD_LOCAL volatile bool ran_out; /* at the last tick */
+
 static uint64_t deadline(uint64_t now)
 {
 	if (self.limit & UNSTARTED)
@@ -44,5 +46,13 @@ bool limit_tick(void)
 
 	if (os_tick_expect())
 		die("a time limit cannot be kept: timer_settime keeps failing");
-	return now >= deadline(now);
+	return ran_out = now >= deadline(now);
+}
+
+void limit_catch_up(void)
+{
+	if (unlikely(ran_out)) {
+		ran_out = false;
+		os_tick_now();
+	}
 }

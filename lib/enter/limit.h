@@ -13,3 +13,6 @@ void limit_end(uint64_t outer);
 
 /* At a tick: whether the time is up. */
 bool limit_tick(void);
+
+/* The thread is back from where no tick could end its call. If one found the time up, another comes now. */
+void limit_catch_up(void);

@@ -6,6 +6,7 @@
 #include "enter/fault.h"
 #include "enter/gate.h"
 #include "enter/kmap.h"
+#include "enter/limit.h"
 #include "enter/private.h"
 #include "os/process.h"
 #include "pages/stack.h"
@@ -172,6 +173,8 @@ int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len)
 			xpfo_cleanup_pop(false);
 	}
 	discard(outing);
+	if (!err && guard && guard->signals & OS_TIMER)
+		limit_catch_up();
 	errno = saved;
 	return err;
 }

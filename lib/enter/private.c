@@ -142,8 +142,13 @@ void private_visit_home(void (*fn)(void *arg), void *arg)
 	struct lease *lease = self.lease;
 	struct guard *guard = self.guard;
 	unsigned generation = self.generation;
+	bool in_handler = os_altstack_is_current();
+	sigset_t mask;
 
 	probe_for_the_way();
+	/* From another stack the kernel would think the alternate one free, and write the next frame over ours. */
+	if (unlikely(in_handler))
+		os_block_signals(&mask);
 	/* No fault or time limit may jump from there straight back to the guard. */
 	self.guard = NULL;
 	self.lease = NULL;
@@ -155,6 +160,8 @@ void private_visit_home(void (*fn)(void *arg), void *arg)
 		self.lease = lease;
 		self.guard = guard;
 	}
+	if (unlikely(in_handler))
+		os_restore_signals(&mask);
 }
 
 __attribute__((no_sanitize("address", "thread"))) void private_probe_foreign(void)

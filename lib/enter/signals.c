@@ -15,6 +15,7 @@
 #include "enter/thread.h"
 #include "os/process.h"
 #include "os/timer.h"
+#include "os/tools.h"
 #include "os/unwind.h"
 #include "pages/stack.h"
 
@@ -22,6 +23,11 @@
 #define NEAR_SP (64 * KIB)
 
 #define SIGNAL_FRAME (12 * KIB)
+
+static bool is_near(const char *sp, const char *addr)
+{
+	return offset_from(sp - NEAR_SP, addr) < 2 * NEAR_SP;
+}
 
 static struct os_frames frames_under(struct guard *guard, const struct os_signal *signal)
 {
@@ -40,12 +46,20 @@ static void note_timeout(struct guard *guard)
 	fault_note(guard, XPFO_FAULT_TIMEOUT, "timeout", NO_ADDRESS, "the call has used up cpu_ns");
 }
 
+/* How far up from sp it is safe to read. */
+static const char *end_of_stack(const char *sp)
+{
+	return private_holds(self.lease, sp) ? self.lease->stay.top : (char *)round_up((uintptr_t)sp + 1, PAGE_BYTES);
+}
+
 static enum os_verdict on_timer(struct guard *guard, const struct os_signal *signal)
 {
 	if (!limit_tick() || !guard || !(guard->signals & OS_TIMER))
 		return OS_RESUME;
 	guard->overdue = true;
-	if (guard->holds)
+	/* A handler starts without the key to the stack that is to be read. */
+	thread_reset_rights();
+	if (guard->holds || os_may_be_unwinding(signal->context, signal->sp, end_of_stack(signal->sp)))
 		return OS_RESUME;
 
 	struct os_frames frames = frames_under(guard, signal);
@@ -73,8 +87,9 @@ static enum os_verdict on_overflow(struct guard *guard, struct lease *lease, con
 
 	struct os_frames frames = frames_under(guard, signal);
 
-	if (!frames.exit || offset_from(addr, lease->stay.floor) > STACK_RESERVE || lease->stack->reserve_open ||
-	    !stack_open_reserve(lease->tenant, lease->stack))
+	/* Valgrind does not keep all registers up to date at a fault, so nothing can be resumed there. */
+	if (!frames.exit || tools.valgrind || offset_from(addr, lease->stay.floor) > STACK_RESERVE ||
+	    lease->stack->reserve_open || !stack_open_reserve(lease->tenant, lease->stack))
 		guard_abandon();
 	os_divert(frames);
 	return OS_RESUME;
@@ -106,7 +121,7 @@ static enum os_verdict on_crash(struct guard *guard, const struct os_signal *sig
 		return OS_PASS_ON;
 	if (sig != SIGSEGV && sig != SIGBUS)
 		fault_note(guard, XPFO_FAULT_CRASH, "crash", NO_ADDRESS, crash_cause(sig));
-	else if (!private_holds(self.lease, signal->sp) && offset_from(signal->sp - NEAR_SP, addr) < 2 * NEAR_SP)
+	else if (!private_holds(self.lease, signal->sp) && is_near(signal->sp, addr))
 		fault_note(guard, XPFO_FAULT_STACK, signal->write ? "write" : "read", addr, "the stack has overflowed");
 	else
 		fault_note(guard, XPFO_FAULT_CRASH, signal->write ? "write" : "read", addr, crash_cause(sig));
@@ -127,6 +142,10 @@ static enum os_verdict on_fault(struct guard *guard, const struct os_signal *sig
 		return on_overflow(guard, lease, signal);
 	if (lease && addr < lease->stay.floor &&
 	    offset_from(addr, lease->stay.top) <= lease->stack->head + extent_preamble(lease->stack->extent))
+		return on_overflow(guard, lease, signal);
+	/* One huge frame may have stepped over the guard. */
+	if (lease && signal->sp < lease->stay.floor && is_near(signal->sp, addr) &&
+	    xpfo_owner(signal->sp) != lease->tenant)
 		return on_overflow(guard, lease, signal);
 	return fault_in_pool(addr, signal->write) ? OS_DIE : on_crash(guard, signal);
 }

@@ -240,6 +240,9 @@ void extent_abandon(struct extent *extent, size_t used)
 {
 	struct frames *frames = extent->segment->frames;
 
+	/* It may live on, and must do so with no stack. Once it is marked, another thread may destroy it. */
+	if (extent->loose)
+		extent_punch(extent, 0);
 	pthread_mutex_lock(&frames->lock);
 
 	struct loose *loose = extent->loose;
@@ -249,6 +252,4 @@ void extent_abandon(struct extent *extent, size_t used)
 	pthread_mutex_unlock(&frames->lock);
 	if (unused)
 		destroy(extent, load_relaxed(&extent->host_used) ? extent_pages(extent) : used);
-	else
-		extent_punch(extent, 0);
 }

@@ -81,9 +81,10 @@ void os_altstack_wipe(void)
 	tools_unpoison(base, SIZE);
 	tools_defined(base, SIZE);
 
-	/* The kernel refuses if the program has locked its memory. */
-	size_t dropped = round_down(SIZE - KEPT, PAGE_BYTES);
+	/* To Valgrind, a signal that comes meanwhile makes the top unwritable again. */
+	size_t dropped = tools.valgrind ? SIZE : round_down(SIZE - KEPT, PAGE_BYTES);
 
+	/* The kernel refuses if the program has locked its memory. */
 	dropped = madvise(base, dropped, MADV_DONTNEED) ? 0 : dropped;
 	explicit_bzero(base + dropped, SIZE - dropped);
 }

@@ -12,6 +12,7 @@
 #include "os/child.h"
 #include "os/linux.h"
 #include "os/thread.h"
+#include "os/tools.h"
 #include "util/error.h"
 
 static os_signal_fn *callback;
@@ -64,7 +65,8 @@ static void take_default_action(int sig, siginfo_t *info)
 	sigaddset(&set, sig);
 	pthread_sigmask(SIG_BLOCK, &set, NULL);
 	signal(sig, SIG_DFL);
-	if (syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), sig, info) && raise(sig))
+	/* Valgrind takes a queued fault for one of its own. */
+	if ((tools.valgrind || syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), sig, info)) && raise(sig))
 		abort();
 }
 

@@ -9,11 +9,15 @@
 /* gdb stops a backtrace where the stack seems to grow the wrong way, except in a function of this name. */
 #define SWITCHER __morestack
 
+/* DWARF's encoding for the address of a pointer, relative to here. */
+#define BY_POINTER 0x9b
+
 #define VARIABLE(name) .globl name; .hidden name; .type name, %object; .size name, 8; .p2align 3; name: .zero 8
 
 	.bss
 VARIABLE(os_vector_level)
 VARIABLE(os_on_diversion)
+VARIABLE(os_on_throw)
 
 	.text
 #ifdef __x86_64__
@@ -89,6 +93,7 @@ END(SWITCHER)
 
 /* An unwinder looks up the byte before a return address, so that byte belongs here too. */
 	.cfi_startproc
+	.cfi_personality BY_POINTER, os_on_throw
 	.cfi_undefined %rip
 	nop
 	.globl os_diversion
@@ -179,6 +184,7 @@ END(SWITCHER)
 
 /* An unwinder looks up the instruction before a return address, so that one belongs here too. */
 	.cfi_startproc
+	.cfi_personality BY_POINTER, os_on_throw
 	.cfi_undefined x30
 	nop
 	.globl os_diversion

@@ -4,7 +4,6 @@
 
 #include <linux/membarrier.h>
 #include <sched.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -157,16 +156,28 @@ void os_thread_detach(void)
 	pthread_detach(pthread_self());
 }
 
+void os_block_signals(sigset_t *before)
+{
+	sigset_t all;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, before);
+}
+
+void os_restore_signals(const sigset_t *before)
+{
+	pthread_sigmask(SIG_SETMASK, before, NULL);
+}
+
 int os_thread_start(pthread_t *thread, const char *name, const struct os_placement *placement, void *(*run)(void *),
                     void *arg)
 {
 	struct os_rights rights;
-	sigset_t all, before;
+	sigset_t before;
 	int state;
 
 	/* The new thread inherits both the signal mask and the rights. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
+	os_block_signals(&before);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
 	os_rights_save(&rights);
 	os_keys_deny_all();
@@ -181,7 +192,7 @@ int os_thread_start(pthread_t *thread, const char *name, const struct os_placeme
 		pthread_setaffinity_np(*thread, sizeof(placement->cpus), (const cpu_set_t *)placement->cpus);
 	os_rights_restore(&rights);
 	pthread_setcancelstate(state, NULL);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	os_restore_signals(&before);
 	return err ? fail_no_thread() : 0;
 }
 

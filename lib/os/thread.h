@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <signal.h>
 
 #include "util/base.h"
 
@@ -58,6 +59,10 @@ struct os_placement {
 
 /* Reads those of the process's main thread, which stand for the process as they do for taskset and renice. */
 void os_placement_read(struct os_placement *placement);
+
+/* Blocks every signal, and puts the mask back. */
+void os_block_signals(sigset_t *before);
+void os_restore_signals(const sigset_t *before);
 
 /* Starts a thread that takes no signal and has the rights of no tenant. run begins with os_thread_settle(). */
 MUST_USE int os_thread_start(pthread_t *thread, const char *name, const struct os_placement *placement,

@@ -14,7 +14,7 @@
 static THREAD_LOCAL timer_t timer;
 static THREAD_LOCAL unsigned made_in; /* the generation, as a child inherits no timer */
 
-static THREAD_LOCAL volatile bool expected;
+static THREAD_LOCAL volatile bool expected, raised;
 
 static bool exists(void)
 {
@@ -51,8 +51,20 @@ int os_tick_expect(void)
 	return err;
 }
 
+void os_tick_now(void)
+{
+	/* If it fails, the timer's next tick still comes. */
+	raised = true;
+	raise(SIGXCPU);
+	raised = false;
+}
+
 bool os_tick_arrived(const siginfo_t *info)
 {
+	if (raised && info->si_code == SI_TKILL) {
+		raised = false;
+		return true;
+	}
 	if (info->si_code != SI_TIMER || info->si_value.sival_ptr != &timer)
 		return false;
 	expected = false;

@@ -12,7 +12,10 @@
 /* Makes no system call if a tick is on its way. */
 MUST_USE int os_tick_expect(void);
 
-/* In the handler: whether the signal is that tick. */
+/* Sends one more at once. The thread does not block the signal. */
+void os_tick_now(void);
+
+/* In the handler: whether the signal is a tick. */
 bool os_tick_arrived(const siginfo_t *info);
 
 /* Never 0. */

@@ -15,15 +15,20 @@
 /* The runtime's frames lie near the top, and a stack that has overflowed may have a million. */
 #define MOST_FRAMES 256
 
+/* The frames between the unwinder and a lock call of libc's fit in this many words. */
+#define NEAR_WORDS 32
+
 /* In switch.S. */
 extern HIDDEN const char os_diversion[];
 extern HIDDEN void (*os_on_diversion)(void);
+extern HIDDEN _Unwind_Personality_Fn os_on_throw;
 
 /* The static library gathers its code in this section, which tells it from the program's. */
 extern WEAK char __start_xpfo_text[], __stop_xpfo_text[];
 
 static struct runtime {
 	struct range code[4];
+	struct range unwinder;
 	uintptr_t allocators[6], sorters[6];
 } runtime;
 
@@ -60,18 +65,44 @@ static _Unwind_Reason_Code stop(struct _Unwind_Context *frame, void *unused)
 	return _URC_END_OF_STACK;
 }
 
+/* An exception that would leave by a diverted return is caught there, and ends the call as the return would have. */
+static _Unwind_Reason_Code catch_all(int version, _Unwind_Action actions, _Unwind_Exception_Class kind,
+                                     struct _Unwind_Exception *exception, struct _Unwind_Context *frame)
+{
+	(void)version;
+	(void)kind;
+	(void)exception;
+	if (actions & _UA_FORCE_UNWIND)
+		return _URC_CONTINUE_UNWIND;
+	if (actions & _UA_SEARCH_PHASE)
+		return _URC_HANDLER_FOUND;
+	_Unwind_SetIP(frame, (uintptr_t)os_diversion);
+	return _URC_INSTALL_CONTEXT;
+}
+
+NOINLINE void os_run_work(void *arg)
+{
+	const struct os_work *work = arg;
+
+	work->fn(work->arg);
+	/* This frame has to stay, even if the work's own does not. */
+	__asm__ volatile("");
+}
+
 void os_unwind_init(void (*on_diversion)(void))
 {
 	runtime = (struct runtime){
 		.code = {code_around((uintptr_t)getauxval), code_around(_r_debug.r_brk), code_around((uintptr_t)malloc),
 	                 __start_xpfo_text ? (struct range){__start_xpfo_text, __stop_xpfo_text - __start_xpfo_text}
 	                                   : code_around((uintptr_t)stop)},
+		.unwinder = code_around((uintptr_t)_Unwind_Backtrace),
 		.allocators = {(uintptr_t)malloc, (uintptr_t)calloc, (uintptr_t)realloc, (uintptr_t)free,
 	                       (uintptr_t)aligned_alloc, (uintptr_t)posix_memalign},
 		.sorters = {(uintptr_t)qsort, (uintptr_t)qsort_r, (uintptr_t)bsearch, (uintptr_t)lfind,
 	                    (uintptr_t)tfind, (uintptr_t)tsearch},
 	};
 	os_on_diversion = on_diversion;
+	os_on_throw = catch_all;
 	/* The unwinder sets itself up on first use, which a signal handler must not be. */
 	_Unwind_Backtrace(stop, NULL);
 }
@@ -105,6 +136,7 @@ struct walk {
 
 #ifdef __x86_64__
 #define PC_OF(context) ((uintptr_t)(context)->uc_mcontext.gregs[REG_RIP])
+#define LINK_OF(context) 0
 
 __attribute__((no_sanitize("address"))) static uintptr_t *find_return(struct walk *walk, uintptr_t sp, uintptr_t pc)
 {
@@ -115,6 +147,7 @@ __attribute__((no_sanitize("address"))) static uintptr_t *find_return(struct wal
 }
 #else
 #define PC_OF(context) ((uintptr_t)(context)->uc_mcontext.pc)
+#define LINK_OF(context) ((uintptr_t)(context)->uc_mcontext.regs[30])
 
 /* A function saves its return address beside its frame pointer, and a leaf keeps it in x30. It may be signed. */
 __attribute__((no_sanitize("address"))) static uintptr_t *find_return(struct walk *walk, uintptr_t sp, uintptr_t pc)
@@ -147,7 +180,8 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 		return _URC_END_OF_STACK;
 
 	uintptr_t function = _Unwind_GetRegionStart(frame);
-	bool in_runtime = is_runtime(pc) && pc != (uintptr_t)os_diversion;
+	bool last = function == (uintptr_t)os_run_work;
+	bool in_runtime = is_runtime(pc) && pc != (uintptr_t)os_diversion && !last;
 	/* A sort or a search holds no lock while it compares, and the comparison may never end. */
 	bool sorting =
 		walk->called_back && is_among(walk->callee.function, runtime.sorters, ARRAY_LEN(runtime.sorters));
@@ -162,7 +196,27 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 	walk->callee.in_runtime = in_runtime;
 	walk->callee.function = function;
 	walk->callee.sp = sp;
-	return _URC_NO_REASON;
+	return last ? _URC_END_OF_STACK : _URC_NO_REASON;
+}
+
+static bool is_unwinder(uintptr_t pc)
+{
+	return offset_from(runtime.unwinder.start, (void *)pc) < runtime.unwinder.len;
+}
+
+__attribute__((no_sanitize("address", "thread"))) bool os_may_be_unwinding(const ucontext_t *context, const char *sp,
+                                                                           const char *top)
+{
+	const uintptr_t *words = (const uintptr_t *)sp;
+	size_t n = min(NEAR_WORDS, offset_from(sp, top) / sizeof(*words));
+	bool called = is_unwinder(LINK_OF(context));
+
+	if (!is_runtime(PC_OF(context)))
+		return is_unwinder(PC_OF(context));
+	tools_defined(words, n * sizeof(*words));
+	for (size_t i = 0; i < n; i++)
+		called |= is_unwinder(words[i]);
+	return called;
 }
 
 static THREAD_LOCAL sigjmp_buf *way_out;
@@ -196,7 +250,8 @@ struct os_frames os_unwind(ucontext_t *context, const void *base)
 	struct walk walk = {
 		.context = context, .base = (uintptr_t)base, .found.in_runtime = is_runtime(PC_OF(context))};
 
-	walk_guarded(&walk);
+	if (!is_unwinder(PC_OF(context)))
+		walk_guarded(&walk);
 	return walk.found;
 }
 

@@ -12,6 +12,20 @@
 /* Finds the runtime's code. on_diversion must not return. */
 void os_unwind_init(void (*on_diversion)(void));
 
+struct os_work {
+	void (*fn)(void *arg);
+	void *arg;
+};
+
+/* Runs a struct os_work. This frame counts as the program's, so a tail call from there into libc has a way out. */
+void os_run_work(void *work);
+
+/*
+ * Whether the interrupted code may hold the unwinder's lock, which it takes once a JIT has registered frames. It looks
+ * at a few words from sp up, and none from top on.
+ */
+bool os_may_be_unwinding(const ucontext_t *context, const char *sp, const char *top);
+
 /* What lies between the interrupted instruction and a given frame. */
 struct os_frames {
 	bool in_runtime; /* the instruction is the runtime's */

@@ -125,6 +125,8 @@ bool hold_for_stack(struct xpfo_tenant *tenant, struct piece piece)
 		return false;
 	runs_take(&piece.area->runs, piece.run.first, piece.run.n);
 	piece_change(piece, 0, PAGE_STACK);
+	/* A fork replaces the stack's mapping, which would lose a registration. */
+	register_forget(tenant, piece);
 	return true;
 }
 

@@ -67,13 +67,22 @@ static void note_padding_used(struct xpfo_tenant *tenant, struct piece piece)
 			ledger_change(tenant, part, 0, PAGE_UNTOUCHED);
 }
 
+/* The cached pages that count towards the tenant's cap, which neither padding nor its stack does. */
+static size_t spare_pages(const struct xpfo_tenant *tenant)
+{
+	const struct tenant_memory *memory = &tenant->memory;
+
+	return memory->cached - memory->padding -
+	       (*memory->areas->flags & PAGE_HUGE ? 0 : memory->stack.head >> page_shift);
+}
+
 /* Hands out free pages within the area's reach. */
 static int hand_out(struct xpfo_tenant *tenant, struct piece piece, struct page_request request, bool trimmed)
 {
 	size_t fresh = piece.run.n - piece_count(piece, PAGE_HELD);
 
 	/* Cached pages that do not suit must not take a tenant's memory past its cap. */
-	if (fresh && !trimmed && !pages_fit(tenant, tenant->memory.cached - tenant->memory.padding + fresh))
+	if (fresh && !trimmed && !pages_fit(tenant, spare_pages(tenant) + fresh))
 		return OVER_TENANT_CAP;
 
 	tools_unpoison(run_view(piece.run), run_len(piece.run));

@@ -31,7 +31,7 @@ static int protect_with_uffd(struct xpfo_tenant *tenant, struct piece piece, boo
 {
 	const struct os_fd *uffd = &tenant->pool->uffd;
 	int err = piece_count(piece, PAGE_REGISTERED) < piece.run.n
-	                  ? register_piece(tenant, blocks_around(tenant, piece), 0)
+	                  ? register_piece(tenant, blocks_around(tenant, piece), PAGE_STACK)
 	                  : 0;
 
 	if (!err && (err = os_uffd_protect(uffd, run_view(piece.run), run_len(piece.run), protect)))

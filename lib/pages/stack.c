@@ -340,6 +340,12 @@ void stack_take_copy_back(struct xpfo_tenant *tenant, struct stack *stack, const
 	UNTIL_DONE(os_file_write(file_of(stack), offset_of(stack, top - live), top - live, live));
 	UNTIL_DONE(os_move(twin + PAGE_BYTES, all, top - all));
 	os_unreserve(twin, PAGE_BYTES);
+	if (!stack->head)
+		return;
+	/* The head's block is now mapped in small pages, and has to earn a huge one again. */
+	tenant_relock(tenant);
+	ledger_split(tenant, area_piece(tenant->memory.areas, 0, 1));
+	tenant_unlock(tenant);
 }
 
 size_t stacks_free_all(struct xpfo_tenant *tenant)

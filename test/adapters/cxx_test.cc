@@ -3,6 +3,7 @@
 #include "support/harness.h"
 
 #include <atomic>
+#include <mutex>
 #include <optional>
 #include <pthread.h>
 #include <thread>
@@ -229,6 +230,46 @@ TEST_F(CxxCall, OptionsApply)
 	opts.flags = 0;
 	opts.cpu_ns = 1000000;
 	EXPECT_EQ(fault_of(spin, opts).kind, XPFO_FAULT_TIMEOUT);
+}
+
+TEST_F(CxxCall, AnExceptionMayLeaveLibcAfterTheTimeIsUp)
+{
+	SKIP_UNLESS(!under_sanitizer, "sanitizers have their own pthread_once");
+	std::once_flag once;
+	xpfo_call_opts opts{};
+	opts.cpu_ns = 1000000;
+	const auto throw_late = [] {
+		for (const clock_t end = clock() + CLOCKS_PER_SEC / 20; clock() < end;) {
+		}
+		throw std::range_error("late");
+	};
+	EXPECT_EQ(fault_of([&] { std::call_once(once, throw_late); }, opts).kind, XPFO_FAULT_TIMEOUT);
+	std::call_once(once, [] {}); // it would hang if the flag were still taken
+}
+
+extern "C" void __register_frame(void *table); // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+
+TEST_F(CxxCall, TimeLimitSurvivesTheUnwindersLock)
+{
+	SKIP_UNLESS(!under_sanitizer, "sanitizers delay signals, or count the abandoned exceptions as leaks");
+	IN_OWN_PROCESS();
+	// One CIE and no code: enough for libgcc to take its lock from now on, as it does for a JIT.
+	alignas(8) static uint32_t table[] = {12, 0, 0x78010001, 0x10, 0};
+	__register_frame(table);
+	alarm(20);
+	xpfo_call_opts opts{};
+	opts.cpu_ns = 1;
+	const auto keep_throwing = [] {
+		for (volatile bool forever = true; forever;)
+			try {
+				throw std::range_error("again");
+			} catch (const std::range_error &) { // NOLINT(bugprone-empty-catch)
+			}
+	};
+	for (int i = 0; i < 30; i++) {
+		bob = xpfo::tenant(pool);
+		EXPECT_EQ(fault_of(keep_throwing, opts).kind, XPFO_FAULT_TIMEOUT);
+	}
 }
 
 TEST_F(CxxCall, ACallThatIsAbandonedInAHandlerLeavesNoExceptionBehind)

@@ -2,6 +2,8 @@
 /* Calls that are cut short: overflows, crashes and time limits, and their clean-ups. */
 #include "cases.h"
 
+#include <link.h>
+
 #include <time.h>
 #include <ucontext.h>
 
@@ -445,4 +447,83 @@ CASE(clean_ups_have_room_on_a_small_stack, VALGRIND | SANITIZERS)
 	bool done = false;
 
 	EXPECT(call(make_tenant(0, 32 * KIB), 0, 0, misuse_with_a_deep_clean_up, &done) == -EFAULT && done);
+}
+
+static void burn_and_count(void *trips)
+{
+	burn((void *)1);
+	++*(int *)trips;
+}
+
+static void keep_stepping_out(void *trips)
+{
+	while (*(int *)trips < 500)
+		EXPECT(!xpfo_outside(burn_and_count, trips, 0));
+}
+
+CASE(limit_ends_a_call_that_is_nearly_always_outside, TSAN | VALGRIND)
+{
+	int trips = 0;
+
+	EXPECT(ends_with(XPFO_FAULT_TIMEOUT, 0, 10 * MS, keep_stepping_out, &trips) && trips < 200);
+}
+
+static int burn_under_the_lock(struct dl_phdr_info *info, size_t size, void *done)
+{
+	(void)info;
+	(void)size;
+	burn((void *)40);
+	return *(bool *)done = true;
+}
+
+/* An optimising compiler leaves no frame of this function. */
+static void end_in_libc(void *done)
+{
+	dl_iterate_phdr(burn_under_the_lock, done);
+}
+
+CASE(limit_waits_for_libc_after_a_tail_call, SANITIZERS | VALGRIND)
+{
+	for (unsigned flags = 0; flags <= XPFO_CALL_SHARED_STACK; flags += XPFO_CALL_SHARED_STACK) {
+		bool done = false;
+
+		EXPECT(ends_with(XPFO_FAULT_TIMEOUT, flags, MS, end_in_libc, &done) && done);
+	}
+}
+
+static UNCHECKED void make_a_huge_frame(void *unused)
+{
+	volatile char frame[16 * MIB];
+
+	(void)unused;
+	__asm__ volatile("" : : "r"(frame));
+	frame[0] = 1;
+}
+
+CASE(a_frame_that_steps_over_the_guard_is_an_overflow, VALGRIND)
+{
+	EXPECT(ends_with(XPFO_FAULT_STACK, 0, 0, make_a_huge_frame, NULL));
+}
+
+static void fork_often(void *forks)
+{
+	for (int status = 0; *(int *)forks < 100; ++*(int *)forks) {
+		if (!fork())
+			_exit(0);
+		EXPECT(wait(&status) > 0 && !status);
+	}
+}
+
+static void crash_with_a_clean_up(void *forks)
+{
+	EXPECT(!xpfo_cleanup_push(fork_often, forks));
+	abort();
+}
+
+CASE(a_clean_up_may_fork_while_ticks_arrive, SANITIZERS | VALGRIND | EMULATOR)
+{
+	int forks = 0;
+
+	EXPECT(ends_with(XPFO_FAULT_CRASH, XPFO_CALL_CONTAIN_ALL, 60000 * MS, crash_with_a_clean_up, &forks));
+	EXPECT(forks == 100);
 }

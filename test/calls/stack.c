@@ -412,3 +412,40 @@ CASE(a_thread_that_exits_in_a_call_gives_its_stack_back, SANITIZERS)
 	       !pthread_join(start_thread(call_and_exit, NULL), NULL));
 	EXPECT(!call(alice, 0, 0, note_frame, (void *)&after) && after == before);
 }
+
+CASE(a_fork_leaves_write_protection_whole, TSAN | VALGRIND)
+{
+	size_t page = sysconf(_SC_PAGESIZE);
+	void *sealed = NULL;
+
+	EXPECT(!call(alice, 0, 0, do_nothing, NULL) && !xpfo_pages_alloc(alice, page, &sealed));
+	EXPECT(!xpfo_write_protect(alice, sealed, page) && !call(alice, 0, 0, make_children, NULL));
+	EXPECT(!xpfo_pages_free(alice, sealed, page) && !xpfo_tenant_destroy(alice));
+}
+
+CASE(a_fork_is_known_to_split_a_huge_page, TSAN | VALGRIND | EMULATOR)
+{
+	void *pages = NULL;
+	char byte = 0;
+
+	EXPECT(!xpfo_pages_alloc(alice, MIB, &pages));
+	for (size_t at = 0; at < MIB; at += 4 * KIB)
+		EXPECT(!xpfo_copy_to(alice, (char *)pages + at, &byte, 1));
+	EXPECT(!xpfo_tenant_set_hot(alice, true) && !xpfo_tenant_wait_hot(alice, 20000 * MS));
+	EXPECT(!xpfo_tenant_set_hot(alice, false) && !call(alice, 0, 0, make_children, NULL));
+	EXPECT(!stats_of(alice).huge_bytes);
+}
+
+static void grow_in_place(void *cap)
+{
+	void *block = xpfo_malloc(*(size_t *)cap * 3 / 4);
+
+	EXPECT(block && xpfo_realloc(block, *(size_t *)cap) == block);
+}
+
+CASE(it_takes_nothing_of_the_tenants_cap, ASAN | VALGRIND)
+{
+	size_t cap = 64 * KIB;
+
+	EXPECT(!xpfo_tenant_set_cap(alice, cap) && !call(alice, 0, 0, grow_in_place, &cap));
+}
