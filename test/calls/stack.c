@@ -8,7 +8,7 @@
 
 static UNCHECKED void leave_secret(void *unused)
 {
-	char line[512];
+	char line[3072]; /* deeper than the frames that the next call begins with */
 
 	(void)unused;
 	write_secret(line + 64);
