@@ -6,6 +6,7 @@ public_headers = files(
   'xpfo/hooks.h',
   'xpfo/io.h',
   'xpfo/jemalloc.h',
+  'xpfo/malloc.h',
   'xpfo/version.h',
 )
 install_headers(public_headers, 'xpfo/xpfo.hpp', subdir: 'xpfo')

@@ -9,6 +9,7 @@ policies = [
 
 # Includes point down this list only.
 xpfo_sources = files(
+  'adapters/bridge.c',
   'adapters/hooks.c',
   'adapters/ring.c',
   'adapters/socket.c',
@@ -108,6 +109,7 @@ xpfo_sources = files(
   'util/error.c',
   'util/line.c',
   'util/memory.c',
+  'util/observer.c',
   'util/ranges.c',
   'util/runs.c',
   'util/sized.c',
@@ -169,3 +171,4 @@ xpfo_dep = declare_dependency(
 meson.override_dependency('xpfo', xpfo_dep)
 
 subdir('adapters')
+subdir('adapters/malloc')

@@ -106,6 +106,7 @@ test('untidy.vm.keys', suites[0], args: ['--gtest_brief=1', '--gtest_filter=G2.*
 
 subdir('calls')
 subdir('deadline')
+subdir('malloc')
 subdir('fuzz')
 subdir('os')
 subdir('inject')

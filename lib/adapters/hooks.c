@@ -1,40 +1,52 @@
 /* SPDX-License-Identifier: MIT */
-/* Allocator hooks: a new block goes where the thread is, and an old one back to where it came from. */
+/*
+ * Allocator hooks: a new block goes where the thread is, and an old one back to where it came from.
+ *
+ * A program may define malloc() as a call of its hook. The library's calls of malloc() then come back here, which
+ * malloc_depth shows, and go on to glibc's allocator by its other names.
+ */
 #include <malloc.h>
 #include <stdlib.h>
 #include <xpfo/hooks.h>
 
-#include "frame/directory.h"
 #include "heap/cache.h"
 #include "os/process.h"
+#include "os/tools.h"
+#include "util/memory.h"
+
+/* Weak, so that they do not pull glibc's allocator into a static program that has another. */
+extern WEAK void *__libc_malloc(size_t size), *__libc_calloc(size_t count, size_t size);
+extern WEAK void *__libc_realloc(void *ptr, size_t size), __libc_free(void *ptr);
 
 static bool allocates_in_tenant(void)
 {
-	return self.tenant && !self.host_scope && thread_is_fresh();
+	return self.tenant && !self.host_scope && !malloc_depth && thread_is_fresh();
 }
 
-/* Nothing in a pool or a grave is libc's. Most blocks lie in the map that the thread's cache used last. */
-static bool is_ours(const void *ptr)
+/* Begins a call of the host's allocator. Returns whether the hook was itself reached through one. */
+static bool has_come_back(void)
 {
-	struct location at;
+	return malloc_depth++ && __libc_malloc;
+}
 
-	cache_use_begin();
-
-	const struct cache *cache = cache_fast();
-	bool near = cache && offset_from(cache->base, ptr) >> page_shift < cache->pages;
-
-	cache_use_end();
-	return near || (ptr && directory_peek(ptr, &at));
+static void *end_call(void *block)
+{
+	malloc_depth--;
+	return block;
 }
 
 void *xpfo_hook_malloc(size_t size)
 {
-	return allocates_in_tenant() ? xpfo_malloc(size) : malloc(size);
+	if (allocates_in_tenant())
+		return xpfo_malloc(size);
+	return end_call(has_come_back() ? __libc_malloc(size) : malloc(size));
 }
 
 void *xpfo_hook_calloc(size_t count, size_t size)
 {
-	return allocates_in_tenant() ? xpfo_calloc(count, size) : calloc(count, size);
+	if (allocates_in_tenant())
+		return xpfo_calloc(count, size);
+	return end_call(has_come_back() ? __libc_calloc(count, size) : calloc(count, size));
 }
 
 void *xpfo_hook_realloc(void *ptr, size_t size)
@@ -45,20 +57,27 @@ void *xpfo_hook_realloc(void *ptr, size_t size)
 		xpfo_hook_free(ptr);
 		return NULL;
 	}
-	return is_ours(ptr) ? xpfo_realloc(ptr, size) : realloc(ptr, size);
+	if (heap_may_own(ptr))
+		return xpfo_realloc(ptr, size);
+	return end_call(has_come_back() ? __libc_realloc(ptr, size) : realloc(ptr, size));
 }
 
 void xpfo_hook_free(void *ptr)
 {
-	if (is_ours(ptr))
+	if (heap_may_own(ptr)) {
 		xpfo_free(ptr);
+		return;
+	}
+	if (has_come_back())
+		__libc_free(ptr);
 	else
 		free(ptr);
+	end_call(NULL);
 }
 
 size_t xpfo_hook_usable_size(void *ptr)
 {
-	return is_ours(ptr) ? xpfo_usable_size(ptr) : malloc_usable_size(ptr);
+	return heap_may_own(ptr) ? xpfo_usable_size(ptr) : malloc_usable_size(ptr);
 }
 
 void xpfo_host_scope_begin(void)

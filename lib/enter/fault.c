@@ -10,6 +10,7 @@
 #include "os/process.h"
 #include "pages/area.h"
 #include "tenant/self.h"
+#include "util/observer.h"
 
 /* What an OWNER_GONE address was. In an extent that is still in use, it was a given page. */
 static const char *gone(const struct location *at)
@@ -36,6 +37,16 @@ static void begin_line(struct line *line, const char *action, const void *addr, 
 	line_add(line, " in ");
 	add_tenant(line, in);
 	line_add(line, ": ");
+}
+
+static void add_site(struct line *line, const void *addr)
+{
+	const char *site = observer ? observer->site_of(addr) : NULL;
+
+	if (site) {
+		line_add(line, "; it was allocated by ");
+		line_add(line, site);
+	}
 }
 
 static void describe(struct xpfo_fault *fault, enum xpfo_fault_kind kind, const void *addr, struct xpfo_tenant *owner,
@@ -113,6 +124,7 @@ void heap_misuse(const char *call, const void *ptr, struct xpfo_tenant *tenant, 
 		line_add(&line, owner ? cause : "wild pointer, to no tenant's memory");
 	}
 	grace_exit(section);
+	add_site(&line, ptr);
 	contain_or_report(XPFO_FAULT_MISUSE, ptr, owner, &line);
 	abort();
 }
@@ -192,6 +204,7 @@ bool fault_in_pool(const void *addr, bool write)
 			line_add(&line, at.owner == OWNER_HOST ? "memory of the host" : "free memory");
 		}
 		line_add(&line, why_closed(&at, addr, write));
+		add_site(&line, addr);
 	}
 	grace_exit(section);
 	if (ours)

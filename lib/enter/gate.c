@@ -314,6 +314,11 @@ static void *sync_object(struct xpfo_tenant *tenant)
 	return isolation == XPFO_ISOLATE_TENANTS ? (void *)&gate.line : tenant;
 }
 
+void gate_enter_beside(struct xpfo_tenant *tenant)
+{
+	atomic_fetch_add(&tenant->entry.pass, INSIDE);
+}
+
 int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected)
 {
 	uint64_t pass = load_relaxed(&tenant->entry.pass);

@@ -22,6 +22,9 @@ uint64_t gate_first_pass(void);
 /* Counts the calling thread in, once the tenant has a seat. One that is expected gets into a retired tenant too. */
 MUST_USE int gate_enter(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected);
 
+/* The same past the line, while another thread stays inside. That one may wait for the caller, and the line for it. */
+void gate_enter_beside(struct xpfo_tenant *tenant);
+
 /* Called from inside. While a thread is expected back, the tenant does not count as empty. */
 void gate_expect(struct xpfo_tenant *tenant, bool expect);
 

@@ -85,6 +85,14 @@ void thread_reset_rights(void)
 		os_keys_deny_all();
 }
 
+static void begin_visit(struct xpfo_tenant *tenant)
+{
+	self.admitted = tenant;
+	visit_begins(self.visitor, tenant);
+	if (tenant->entry.key != OS_NO_KEY)
+		os_key_allow(tenant->entry.key);
+}
+
 int thread_admit(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected)
 {
 	int err = thread_register();
@@ -100,10 +108,18 @@ int thread_admit(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected)
 		return fail(EDEADLK, "on_stall can neither enter nor map a tenant");
 	if ((err = gate_enter(tenant, timeout_ns, expected)))
 		return err;
-	self.admitted = tenant;
-	visit_begins(self.visitor, tenant);
-	if (tenant->entry.key != OS_NO_KEY)
-		os_key_allow(tenant->entry.key);
+	begin_visit(tenant);
+	return 0;
+}
+
+int thread_admit_beside(struct xpfo_tenant *tenant)
+{
+	int err = thread_register();
+
+	if (err)
+		return err;
+	gate_enter_beside(tenant);
+	begin_visit(tenant);
 	return 0;
 }
 

@@ -22,6 +22,9 @@ bool threads_have_user(void);
 /* Passes the tenant's gate and gets the rights to its key, unless the thread already has. */
 MUST_USE int thread_admit(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected);
 
+/* The same for a new thread, as gate_enter_beside() does it. */
+MUST_USE int thread_admit_beside(struct xpfo_tenant *tenant);
+
 /* Undoes that, unless the thread is still inside or holds a kmap. */
 void thread_depart(void);
 

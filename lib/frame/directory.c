@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <xpfo/xpfo.h>
 
+#include "frame/filter.h"
 #include "frame/grace.h"
 #include "os/child.h"
 #include "os/tools.h"
@@ -29,6 +30,8 @@ struct table {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for writers; taken after frames->lock */
 static _Atomic(struct table *) current;
+
+_Atomic uint64_t xpfo_private_filter[FILTER_WORDS];
 
 static int by_start(const void *a, const void *b)
 {
@@ -91,6 +94,7 @@ int directory_add(struct segment *segment)
 		(struct entry){(uintptr_t)segment->file.reservation, os_footprint(segment->file.size), segment, 0};
 	table->live = table->count;
 	qsort(table->entries, table->count, sizeof(struct entry), by_start);
+	filter_add(segment->file.reservation, os_footprint(segment->file.size));
 	current = table;
 	pthread_mutex_unlock(&lock);
 	grace_wait();

@@ -6,6 +6,7 @@
 #include "heap/slab.h"
 #include "os/tools.h"
 #include "util/memory.h"
+#include "util/observer.h"
 
 static struct heap *heap_from(struct tenant_heap *hooks)
 {
@@ -208,7 +209,7 @@ int cache_attach(void)
 			self.cache = take_idle(heap, false);
 		pthread_mutex_unlock(&heap->lock);
 	}
-	if (!(self.tenant->flags & XPFO_TENANT_WIPE) && !tools.asan && !tools.tsan)
+	if (!(self.tenant->flags & XPFO_TENANT_WIPE) && !tools.asan && !tools.tsan && !load_relaxed(&observer))
 		store_relaxed(&self.fast, self.cache);
 	return self.cache ? 0 : fail_no_memory();
 }

@@ -8,6 +8,8 @@
  */
 #pragma once
 
+#include "frame/directory.h"
+#include "frame/filter.h"
 #include "heap/heap.h"
 #include "tenant/self.h"
 
@@ -28,6 +30,33 @@ static inline struct cache *cache_fast(void)
 {
 	return thread_is_fresh() ? load_relaxed(&self.fast) : NULL;
 }
+
+/*
+ * Whether ptr is in a pool or a grave, and so cannot be libc's. Most blocks lie in the map that the thread's cache used
+ * last. This may be asked in the middle of a heap call, when libc frees something on the heap's behalf.
+ */
+static inline bool heap_may_own(const void *ptr)
+{
+	struct location at;
+	bool near = false;
+
+	if (!filter_passes(ptr))
+		return false;
+	if (!load_relaxed(&self.in_heap)) {
+		cache_use_begin();
+
+		const struct cache *cache = cache_fast();
+
+		near = cache && offset_from(cache->base, ptr) >> page_shift < cache->pages;
+		cache_use_end();
+	}
+	return near || directory_peek(ptr, &at);
+}
+
+/* For xpfo-malloc: the fast paths of xpfo_malloc() and xpfo_free(). They pass what they cannot do to otherwise. */
+PRIVATE_API void *xpfo_private_malloc_or(size_t size, const void *arg,
+                                         void *(*otherwise)(size_t size, const void *arg));
+PRIVATE_API void xpfo_private_free_or(void *ptr, void (*otherwise)(void *ptr));
 
 /* Between the two: makes self.cache one of the current tenant's. -EPERM outside a tenant. */
 MUST_USE int cache_attach(void);

@@ -9,10 +9,23 @@
 #include "os/thread.h"
 #include "os/tools.h"
 #include "pages/reclaim.h"
+#include "util/observer.h"
+
+static void observe_allocation(void *block, size_t size)
+{
+	const struct observer *audit = observer;
+
+	if (unlikely(audit))
+		audit->allocated(block, size);
+}
 
 static int alloc_in(struct cache *cache, size_t size, size_t alignment, bool zeroed, void **out)
 {
-	return (tools.asan ? checked_alloc : block_alloc)(cache, size, alignment, zeroed, out);
+	int err = (tools.asan ? checked_alloc : block_alloc)(cache, size, alignment, zeroed, out);
+
+	if (!err)
+		observe_allocation(*out, size);
+	return err;
 }
 
 static complaint find_in(struct cache *cache, const void *ptr, struct span **span, size_t *size)
@@ -59,6 +72,13 @@ static inline void *alloc(size_t size)
 void *xpfo_malloc(size_t size)
 {
 	return alloc(size);
+}
+
+void *xpfo_private_malloc_or(size_t size, const void *arg, void *(*otherwise)(size_t size, const void *arg))
+{
+	void *block = alloc_quickly(size);
+
+	return likely(block) ? block : otherwise(size, arg);
 }
 
 void *xpfo_calloc(size_t count, size_t size)
@@ -109,6 +129,8 @@ static int free_in(struct cache *cache, void *ptr, complaint *why)
 
 	int err = tenant->flags & XPFO_TENANT_WIPE ? pages_wipe(tenant, ptr, size) : 0;
 
+	if (!err && unlikely(observer))
+		observer->freed(ptr);
 	if (!err)
 		*why = (tools.asan ? checked_free : block_free)(cache, span, ptr);
 	return err;
@@ -148,6 +170,15 @@ static NOINLINE void retire_slowly(struct cache *cache, struct span *slab)
 	cache_use_end();
 }
 
+/* It ends the use of the cache that its caller began. */
+static inline void put(struct cache *cache, struct span *slab, size_t index)
+{
+	if (unlikely(slab_put(cache, slab, index)))
+		retire_slowly(cache, slab);
+	else
+		cache_use_end();
+}
+
 static inline void release(void *ptr)
 {
 	cache_use_begin();
@@ -158,10 +189,24 @@ static inline void release(void *ptr)
 
 	if (unlikely(!slab))
 		free_slowly(ptr);
-	else if (unlikely(slab_put(cache, slab, index)))
-		retire_slowly(cache, slab);
 	else
+		put(cache, slab, index);
+}
+
+void xpfo_private_free_or(void *ptr, void (*otherwise)(void *ptr))
+{
+	cache_use_begin();
+
+	struct cache *cache = cache_fast();
+	size_t index;
+	struct span *slab = find_quickly(cache, ptr, &index);
+
+	if (likely(slab)) {
+		put(cache, slab, index);
+	} else {
 		cache_use_end();
+		otherwise(ptr);
+	}
 }
 
 void xpfo_free(void *ptr)
@@ -208,6 +253,8 @@ static bool resize_in_place(void *ptr, size_t size, size_t *had)
 	bool resized = !tools.asan && block_resize(self.cache, span, ptr, size);
 
 	cache_use_end();
+	if (resized)
+		observe_allocation(ptr, size);
 	if (resized && size > *had)
 		pool_check_headroom(self.tenant->pool);
 	return resized;

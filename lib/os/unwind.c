@@ -10,6 +10,7 @@
 #include <unwind.h>
 
 #include "os/tools.h"
+#include "util/memory.h"
 #include "util/ranges.h"
 
 /* The runtime's frames lie near the top, and a stack that has overflowed may have a million. */
@@ -24,8 +25,8 @@ __attribute__((used)) void (*os_on_diversion)(void);
 extern WEAK char __start_xpfo_text[], __stop_xpfo_text[];
 
 static struct runtime {
-	struct range code[4];
-	uintptr_t allocators[6], sorters[6];
+	struct range code[6];
+	uintptr_t allocators[11], sorters[6];
 } runtime;
 
 static int find_code(struct dl_phdr_info *info, size_t size, void *arg)
@@ -63,12 +64,18 @@ static _Unwind_Reason_Code stop(struct _Unwind_Context *frame, void *unused)
 
 void os_unwind_init(void (*on_diversion)(void))
 {
+	/* xpfo-malloc leaves no frame when it passes a call on, so the allocator beneath it must be known too. */
+	struct allocator beneath = allocator_beneath ? *allocator_beneath : (struct allocator){0};
+
 	runtime = (struct runtime){
 		.code = {code_around((uintptr_t)getauxval), code_around(_r_debug.r_brk), code_around((uintptr_t)malloc),
 	                 __start_xpfo_text ? (struct range){__start_xpfo_text, __stop_xpfo_text - __start_xpfo_text}
-	                                   : code_around((uintptr_t)stop)},
+	                                   : code_around((uintptr_t)stop),
+	                 code_around((uintptr_t)beneath.malloc), code_around((uintptr_t)beneath.home)},
 		.allocators = {(uintptr_t)malloc, (uintptr_t)calloc, (uintptr_t)realloc, (uintptr_t)free,
-	                       (uintptr_t)aligned_alloc, (uintptr_t)posix_memalign},
+	                       (uintptr_t)aligned_alloc, (uintptr_t)posix_memalign, (uintptr_t)beneath.malloc,
+	                       (uintptr_t)beneath.calloc, (uintptr_t)beneath.realloc, (uintptr_t)beneath.free,
+	                       (uintptr_t)beneath.posix_memalign},
 		.sorters = {(uintptr_t)qsort, (uintptr_t)qsort_r, (uintptr_t)bsearch, (uintptr_t)lfind,
 	                    (uintptr_t)tfind, (uintptr_t)tsearch},
 	};
@@ -158,7 +165,7 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 		walk->found.exit = find_return(walk, sp, pc);
 		walk->found.in_runtime |= !walk->found.exit;
 	}
-	walk->found.in_malloc |= is_among(function, runtime.allocators, ARRAY_LEN(runtime.allocators));
+	walk->found.in_malloc |= function && is_among(function, runtime.allocators, ARRAY_LEN(runtime.allocators));
 	walk->called_back |= !in_runtime;
 	walk->callee.in_runtime = in_runtime;
 	walk->callee.function = function;

@@ -16,6 +16,10 @@
 #include "os/signal.h"
 #include "os/spare.h"
 #include "os/tools.h"
+#include "util/memory.h"
+
+/* It is there if xpfo-malloc is. */
+extern WEAK int xpfo_malloc_exempt(const char *library);
 
 static struct process {
 	pthread_mutex_t lock; /* held while a pool starts or stops; taken before any other */
@@ -59,6 +63,8 @@ int process_set_up(void)
 
 static int join(const struct xpfo_pool_opts *opts)
 {
+	if (xpfo_malloc_exempt && !allocator_beneath)
+		return fail(EOPNOTSUPP, "xpfo-malloc is loaded, and cannot serve a copy of libxpfo.a: link libxpfo.so");
 	if (!process.pools) {
 		int err = os_spares_start();
 

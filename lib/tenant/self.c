@@ -3,6 +3,7 @@
 #include "tenant/self.h"
 
 THREAD_LOCAL struct thread self;
+extern PRIVATE_API THREAD_LOCAL struct thread xpfo_private_self __attribute__((alias("self")));
 
 void thread_start_afresh(void)
 {

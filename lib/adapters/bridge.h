@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT */
+/* What libxpfo exports for xpfo-malloc alone. It may change with any build, so the two are installed together. */
+#pragma once
+
+#include "frame/filter.h"
+#include "heap/cache.h"
+#include "tenant/self.h"
+#include "util/memory.h"
+#include "util/observer.h"
+
+/* Another name for self. */
+extern PRIVATE_API THREAD_LOCAL struct thread xpfo_private_self;
+
+/* Sends the library's own allocations straight to the allocator that xpfo-malloc stands on. */
+PRIVATE_API void xpfo_private_attach(const struct allocator *beneath);
+
+PRIVATE_API void xpfo_private_observe(const struct observer *audit);
+
+/* Whether addr is in a pool or a grave, and so cannot be the host allocator's. */
+PRIVATE_API bool xpfo_private_holds(const void *addr);
+
+/* Frees a block of any tenant from anywhere, and ignores one of a destroyed tenant. False if ptr is in no pool. */
+PRIVATE_API bool xpfo_private_free(void *ptr);
+
+/* xpfo_enter() with no wait, for a new thread whose starter stays inside the tenant meanwhile. */
+PRIVATE_API MUST_USE int xpfo_private_enter_beside(struct xpfo_tenant *tenant);
+
+/*
+ * Runs a destructor inside a tenant. A fault only cuts it short, and retires nobody. If the tenant cannot be entered,
+ * the destructor runs outside, unless only_inside is set.
+ */
+PRIVATE_API void xpfo_private_destruct(struct xpfo_tenant *tenant, void (*fn)(void *arg), void *arg, bool only_inside);
+
+/* As fail() and die(). */
+PRIVATE_API int xpfo_private_fail(int err, const char *why);
+PRIVATE_API _Noreturn void xpfo_private_die(const char *why);

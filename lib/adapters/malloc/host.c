@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: MIT */
+/* The program's blocks in host memory. */
+#include "adapters/malloc/host.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "adapters/malloc/next.h"
+#include "adapters/malloc/scope.h"
+
+_Atomic(const struct allocator *) direct;
+
+static struct allocator allocator;
+static _Atomic(const struct observer *) auditor;
+
+/* Since glibc 2.34, a dlsym() that succeeds allocates nothing. */
+static void find_allocator(void)
+{
+	allocator = (struct allocator){
+		.malloc = NEXT(malloc),
+		.calloc = NEXT(calloc),
+		.realloc = NEXT(realloc),
+		.free = NEXT(free),
+		.posix_memalign = NEXT(posix_memalign),
+		.usable_size = NEXT(malloc_usable_size),
+		.home = find_allocator,
+	};
+	direct = &allocator;
+	xpfo_private_attach(&allocator);
+}
+
+const struct allocator *beneath(void)
+{
+	if (unlikely(!allocator.home))
+		find_allocator();
+	return &allocator;
+}
+
+void host_observe(const struct observer *audit)
+{
+	beneath();
+	auditor = audit;
+	direct = NULL;
+}
+
+static void *report(void *block, size_t size)
+{
+	if (block && auditor)
+		auditor->allocated(block, size);
+	return block;
+}
+
+void *host_alloc(size_t size, size_t alignment, bool zeroed)
+{
+	void *block = NULL;
+
+	if (!alignment)
+		return report(zeroed ? beneath()->calloc(1, size) : beneath()->malloc(size), size);
+
+	int err = beneath()->posix_memalign(&block, max(alignment, sizeof(void *)), size);
+
+	if (err)
+		errno = err;
+	return report(block, size);
+}
+
+void host_free(void *block)
+{
+	if (is_inside())
+		explicit_bzero(block, beneath()->usable_size(block));
+	if (auditor)
+		auditor->freed(block);
+	beneath()->free(block);
+}
+
+void *host_realloc(void *block, size_t size)
+{
+	/* The allocator would neither wipe the old block nor let the audit hear of its end before it is used again. */
+	if (!is_inside() && !auditor)
+		return beneath()->realloc(block, size);
+
+	size_t had = beneath()->usable_size(block);
+
+	if (size <= had && size >= had / 2)
+		return report(block, size);
+
+	/* With room to spare, a block that grows in small steps is not copied at each. */
+	void *moved = size > had && size < had + had / 4 ? beneath()->malloc(had + had / 4) : NULL;
+
+	if (!moved && !(moved = beneath()->malloc(size)))
+		return size > had ? NULL : block;
+	memcpy(moved, block, min(size, had));
+	host_free(block);
+	return report(moved, size);
+}

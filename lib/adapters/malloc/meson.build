@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: MIT
+# libxpfo-malloc. It works by standing first in the dynamic linker's order of search, so it has no static form.
+
+if get_option('default_library') == 'static'
+  subdir_done()
+endif
+
+libxpfo_malloc = shared_library('xpfo-malloc',
+  files(
+    'callers.c',
+    'exceptions.c',
+    'handed.c',
+    'host.c',
+    'loader.c',
+    'locales.c',
+    'locals.c',
+    'malloc.c',
+    'memstream.c',
+    'new.c',
+    'next.c',
+    'once.c',
+    'services.c',
+    'start.c',
+    'threads.c',
+  ),
+  # Exceptions pass through these functions. Some must end in a jump, so that the next one sees the program as its caller.
+  c_args: ['-fexceptions', '-fno-builtin', '-fno-plt', '-U_FORTIFY_SOURCE', '-O2', '-fno-lto', '-fno-sanitize=all'],
+  include_directories: private_include,
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'malloc.sym', '-Wl,-z,nodelete', '-Wl,-z,now'],
+  link_depends: 'malloc.sym',
+  dependencies: xpfo_dep,
+  gnu_symbol_visibility: 'hidden',
+  install_rpath: '$ORIGIN',
+  version: meson.project_version(),
+  install: true,
+)
+
+xpfo_malloc_dep = declare_dependency(link_with: libxpfo_malloc, dependencies: xpfo_dep)
+meson.override_dependency('xpfo-malloc', xpfo_malloc_dep)
+
+pkgconfig.generate(libxpfo_malloc,
+  description: 'malloc and operator new from the current libxpfo tenant',
+  requires: 'xpfo',
+)

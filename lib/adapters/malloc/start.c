@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: MIT */
+/* Start-up. If this library cannot do its job, the program must not run as though it did. */
+#include <dlfcn.h>
+#include <link.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "adapters/malloc/host.h"
+#include "adapters/malloc/next.h"
+#include "adapters/malloc/once.h"
+#include "os/tools.h"
+
+/* Every sanitizer's runtime has this. */
+extern WEAK void __sanitizer_set_report_path(const char *path);
+
+static bool was_called;
+
+static void *note_call(size_t size)
+{
+	was_called = true;
+	return beneath()->malloc(size);
+}
+
+/* Comparing addresses would not do: the program's malloc() may be a stub, or a wrapper that passes the call on. */
+static bool gets_calls_of_malloc(void)
+{
+	struct allocator probe = *beneath();
+	const struct allocator *before = direct;
+
+	probe.malloc = note_call;
+	direct = &probe;
+	free(malloc(1));
+	direct = before;
+	return was_called;
+}
+
+/* A tool that checks memory has a malloc() of its own, and whoever runs one has chosen that. */
+static bool is_under_a_checker(void)
+{
+	const char *preloaded = getenv("LD_PRELOAD");
+
+	return __sanitizer_set_report_path || (preloaded && strstr(preloaded, "/vgpreload_"));
+}
+
+static bool is_in_the_program(const void *addr)
+{
+	struct link_map *object;
+	Dl_info info;
+
+	return dladdr1(addr, &info, (void **)&object, RTLD_DL_LINKMAP) && !*object->l_name;
+}
+
+__attribute__((constructor)) static void start(void)
+{
+	if (!gets_calls_of_malloc() && !is_under_a_checker())
+		xpfo_private_die("another malloc comes before xpfo-malloc's: link or preload xpfo-malloc first");
+	/* libxpfo's calls could not be told from the program's. */
+	if (is_in_the_program(xpfo_private_filter))
+		xpfo_private_die("xpfo-malloc cannot serve a copy of libxpfo.a: link libxpfo.so");
+	next_find_all();
+	if (pthread_atfork(NULL, NULL, once_forget))
+		xpfo_private_die("xpfo-malloc has no memory to start");
+}
+
+/*
+ * Every program calls this. Under --as-needed, the linker would otherwise drop the library from a program that leaves
+ * all allocation to other libraries.
+ */
+REPLACES int __libc_start_main(void *main, int argc, char **argv, void *init, void *fini, void *loader_fini,
+                               void *stack);
+
+int __libc_start_main(void *main, int argc, char **argv, void *init, void *fini, void *loader_fini, void *stack)
+{
+	return NEXT(__libc_start_main)(main, argc, argv, init, fini, loader_fini, stack);
+}

@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Starting a thread from inside a tenant. Its work and its argument are the tenant's, so it runs in a guarded call
+ * there, and stays inside until it has exited.
+ */
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <threads.h>
+#include <unistd.h>
+#include <xpfo/fault.h>
+
+#include "adapters/malloc/callers.h"
+#include "adapters/malloc/next.h"
+
+enum news {
+	NO_NEWS,
+	STARTED,
+	FAILED,
+};
+
+struct start {
+	struct xpfo_tenant *tenant;
+	void *(*run)(void *arg);
+	int (*run_c11)(void *arg); /* in place of run */
+	void *arg, *result;
+	atomic_uint *news; /* for the starter, until it has been told */
+};
+
+/* Not on the starter's stack, which the new thread cannot reach if it fails to enter. */
+static THREAD_LOCAL struct start starting;
+static THREAD_LOCAL atomic_uint news;
+
+static void tell(struct start *start, enum news what)
+{
+	*start->news = what;
+	/* The starter may be gone by now. The call then fails, or wakes a waiter that has to allow for that anyway. */
+	syscall(SYS_futex, start->news, FUTEX_WAKE_PRIVATE, 1);
+	start->news = NULL;
+}
+
+static void run_inside(void *arg)
+{
+	struct start *start = arg;
+
+	tell(start, STARTED);
+	start->result = start->run ? start->run(start->arg) : (void *)(intptr_t)start->run_c11(start->arg);
+}
+
+static void *begin(void *arg)
+{
+	struct start start = *(struct start *)arg;
+	struct xpfo_fault fault;
+	int err = xpfo_private_enter_beside(start.tenant);
+
+	if (!err && !(err = xpfo_call(start.tenant, run_inside, &start, &fault)))
+		return start.result;
+	if (start.news) {
+		xpfo_leave();
+		tell(&start, FAILED);
+	} else if (err == -EFAULT) {
+		/* No caller gets this fault. */
+		dprintf(STDERR_FILENO, "xpfo: a thread was abandoned: %s\n", fault.message);
+	}
+	return PTHREAD_CANCELED;
+}
+
+static bool is_joinable(const pthread_attr_t *attr)
+{
+	int state;
+
+	return !attr || (!pthread_attr_getdetachstate(attr, &state) && state == PTHREAD_CREATE_JOINABLE);
+}
+
+static int start_inside(pthread_t *thread, const pthread_attr_t *attr, struct start start)
+{
+	starting = start;
+	starting.tenant = xpfo_current();
+	starting.news = &news;
+	news = NO_NEWS;
+
+	int err = NEXT(pthread_create)(thread, attr, begin, &starting);
+
+	/* This thread has to stay inside, so it waits where xpfo-blocking cannot see. Any failure means look again. */
+	while (!err && news == NO_NEWS)
+		syscall(SYS_futex, &news, FUTEX_WAIT_PRIVATE, NO_NEWS, NULL);
+	starting = (struct start){0};
+	if (news == FAILED && is_joinable(attr))
+		pthread_detach(*thread);
+	return news == FAILED ? EAGAIN : err;
+}
+
+REPLACES int pthread_create(pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *arg)
+{
+	if (!wants_tenant(CALLER))
+		return NEXT(pthread_create)(thread, attr, run, arg);
+	return start_inside(thread, attr, (struct start){.run = run, .arg = arg});
+}
+
+REPLACES int thrd_create(thrd_t *thread, thrd_start_t run, void *arg)
+{
+	if (!wants_tenant(CALLER))
+		return NEXT(thrd_create)(thread, run, arg);
+	return start_inside(thread, NULL, (struct start){.run_c11 = run, .arg = arg}) ? thrd_error : thrd_success;
+}

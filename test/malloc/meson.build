@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: MIT
+# xpfo-malloc and the audit. A sanitizer's malloc would displace the one under test.
+
+libxml2 = dependency('libxml-2.0', required: wanted, include_type: 'system')
+if not (is_variable('xpfo_malloc_dep') and libxml2.found()) or get_option('b_sanitize') != 'none'
+  subdir_done()
+endif
+
+# The tests' calls of malloc() and its kin must be made just as they are written.
+as_written = {'c_args': '-fno-builtin', 'override_options': 'optimization=0'}
+
+plugins = [
+  shared_module('plugin', 'plugin.c', kwargs: as_written),
+  shared_module('plugin-cxx', 'plugin.cc', kwargs: as_written),
+]
+
+# Only from C++23 on can C++ include the runner's header.
+malloc_cases = executable('malloc-cases', '../calls/main.c', 'cxx.cc', 'family.c', 'libc.c', 'threads.c',
+  cpp_args: '-std=c++2b', include_directories: '..', dependencies: [xpfo_malloc_dep, libxml2],
+  build_rpath: '$ORIGIN', kwargs: as_written)
+test('malloc', malloc_cases, depends: plugins, suite: 'adapters', timeout: 120)
+test('malloc.vm.keys', malloc_cases, args: ['keys', 'thread'], depends: plugins, suite: 'vm-only', timeout: 120)
+if is_variable('xpfo_jemalloc_dep')
+  test('malloc.jemalloc', malloc_cases, env: {'LD_PRELOAD': libxpfo_malloc.full_path() + ':libjemalloc.so.2'},
+    depends: plugins, suite: 'adapters', timeout: 120)
+endif
+
+test('malloc.ways', find_program('ways'), suite: 'adapters', depends: plugins, args: [
+  libxpfo_malloc,
+  executable('unaware', 'unaware.c', dependencies: [xpfo_dep, libxml2]),
+  executable('unaware-linked', 'unaware.c', dependencies: [xpfo_malloc_dep, libxml2], link_args: '-Wl,--as-needed'),
+  executable('unaware-static', 'unaware.c', include_directories: public_include, link_with: libxpfo_static,
+    dependencies: libxml2),
+  executable('unaware-forwarding', 'unaware.c', 'forwarding.c', dependencies: [xpfo_dep, libxml2]),
+  plugins[1],
+])
