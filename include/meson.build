@@ -7,6 +7,7 @@ public_headers = files(
   'xpfo/io.h',
   'xpfo/jemalloc.h',
   'xpfo/malloc.h',
+  'xpfo/audit.h',
   'xpfo/version.h',
 )
 install_headers(public_headers, 'xpfo/xpfo.hpp', subdir: 'xpfo')

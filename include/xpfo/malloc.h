@@ -20,7 +20,8 @@ extern "C" {
  *
  * library is the name of its file with no folder, and may stop short of any dot: "libz", "libz.so" or "libz.so.1". The
  * exemption covers the library's own code and what the C and C++ libraries do for it, but neither other libraries that
- * it calls nor its inline functions in other code. Put a host scope around those.
+ * it calls nor a copy of one of its templates or inline functions that the loader finds elsewhere. Put a
+ * host scope around those.
  *
  * Returns 0; -EINVAL if library is NULL, empty or has a slash; or -ENOMEM.
  */

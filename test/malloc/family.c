@@ -254,7 +254,10 @@ CASE_INSIDE(a_named_library_is_exempt)
 
 CASE_INSIDE(an_exemption_covers_what_libstdcxx_does_for_the_library)
 {
+	char *(*demangle)(const char *, char *, size_t *, int *) = dlsym(RTLD_DEFAULT, "__cxa_demangle");
+
 	EXPECT(!xpfo_malloc_exempt("libplugin-cxx.so") && is_hosts(call_plugin("libplugin-cxx.so", "plugin_make")));
+	EXPECT(is_hosts(call_plugin("libplugin-cxx.so", "plugin_copy")) && is_mine(demangle("i", NULL, NULL, NULL)));
 }
 
 CASE_FIRST_USE(dlopen_keeps_its_callers_path_and_constructs_in_the_host)

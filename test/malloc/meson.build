@@ -11,13 +11,13 @@ as_written = {'c_args': '-fno-builtin', 'override_options': 'optimization=0'}
 
 plugins = [
   shared_module('plugin', 'plugin.c', kwargs: as_written),
-  shared_module('plugin-cxx', 'plugin.cc', kwargs: as_written),
+  shared_module('plugin-cxx', 'plugin.cc', link_args: '-Wl,-Bsymbolic-functions', kwargs: as_written),
 ]
 
 # Only from C++23 on can C++ include the runner's header.
-malloc_cases = executable('malloc-cases', '../calls/main.c', 'cxx.cc', 'family.c', 'libc.c', 'threads.c',
+malloc_cases = executable('malloc-cases', '../calls/main.c', 'audit.c', 'cxx.cc', 'family.c', 'libc.c', 'threads.c',
   cpp_args: '-std=c++2b', include_directories: '..', dependencies: [xpfo_malloc_dep, libxml2],
-  build_rpath: '$ORIGIN', kwargs: as_written)
+  build_rpath: '$ORIGIN', export_dynamic: true, kwargs: as_written)
 test('malloc', malloc_cases, depends: plugins, suite: 'adapters', timeout: 120)
 test('malloc.vm.keys', malloc_cases, args: ['keys', 'thread'], depends: plugins, suite: 'vm-only', timeout: 120)
 if is_variable('xpfo_jemalloc_dep')

@@ -7,6 +7,13 @@ endif
 
 libxpfo_malloc = shared_library('xpfo-malloc',
   files(
+    'audit/findings.c',
+    'audit/pointers.c',
+    'audit/records.c',
+    'audit/secret.c',
+    'audit/sites.c',
+    'audit/usage.c',
+    'audit/watch.c',
     'callers.c',
     'exceptions.c',
     'handed.c',
@@ -22,6 +29,7 @@ libxpfo_malloc = shared_library('xpfo-malloc',
     'services.c',
     'start.c',
     'threads.c',
+    '../../util/line.c',
   ),
   # Exceptions pass through these functions. Some must end in a jump, so that the next one sees the program as its caller.
   c_args: ['-fexceptions', '-fno-builtin', '-fno-plt', '-U_FORTIFY_SOURCE', '-O2', '-fno-lto', '-fno-sanitize=all'],

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xpfo/audit.h>
 
 #include "adapters/malloc/host.h"
 #include "adapters/malloc/next.h"
@@ -61,6 +62,11 @@ __attribute__((constructor)) static void start(void)
 	next_find_all();
 	if (pthread_atfork(NULL, NULL, once_forget))
 		xpfo_private_die("xpfo-malloc has no memory to start");
+
+	const char *audit = secure_getenv("XPFO_AUDIT");
+
+	if (audit && !strcmp(audit, "1") && xpfo_audit_start())
+		xpfo_private_die(xpfo_last_error());
 }
 
 /*
