@@ -88,4 +88,28 @@ public:
 	static void release(void *block) { free(block); }
 };
 
+// malloc in a process that has xpfo-malloc preloaded, outside any tenant. A pool exists, as it would in a server.
+class ReplacedHeap
+{
+public:
+	ReplacedHeap() { expect(dlsym(RTLD_DEFAULT, "xpfo_malloc_exempt") != nullptr, "xpfo-malloc is not loaded"); }
+	static void *alloc(size_t size) { return bench::check_ptr(malloc(size), "malloc"); }
+	static void release(void *block) { free(block); }
+
+protected:
+	bench::Pool pool_ = bench::make_pool();
+	bench::Tenant tenant_ = bench::make_tenant(pool_, {});
+};
+
+// The same inside the tenant.
+class ReplacedTenantHeap : public ReplacedHeap
+{
+public:
+	ReplacedTenantHeap() { expect(xpfo_owner(probe_.get()) == tenant_.get(), "malloc is not the tenant's"); }
+
+private:
+	bench::Inside inside_{tenant_};
+	std::unique_ptr<char> probe_ = std::make_unique<char>();
+};
+
 } // namespace peers

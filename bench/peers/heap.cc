@@ -161,6 +161,19 @@ void add_heap_rows(Rows &rows)
 	                 {arena, on(burst<JemallocArena>, request)},
 	                 {glibc, on(burst<GlibcHeap>, request)}}});
 
+	const auto add_replaced = [&](const char *name, const char *work, void (*ours)(Mix), void (*theirs)(Mix),
+	                              Mix mix, Goal goal) {
+		rows.push_back({name,
+		                work,
+		                {{"xpfo-malloc", on(ours, mix), {}, XPFO_MALLOC}, {glibc, on(theirs, mix), goal}}});
+	};
+	add_replaced("heap/replaced/inside", "`malloc` and `free` inside a tenant, 16–528 B, 256 live",
+	             replace_blocks<ReplacedTenantHeap>, replace_blocks<GlibcHeap>, small, {Goal::faster, 1, 1.5});
+	add_replaced("heap/replaced/outside", "the same outside any tenant", replace_blocks<ReplacedHeap>,
+	             replace_blocks<GlibcHeap>, small, {Goal::at_most, 1.2, 1.05});
+	add_replaced("heap/replaced/burst", "inside a tenant, 4,096 allocated and then all freed",
+	             burst<ReplacedTenantHeap>, burst<GlibcHeap>, request, {});
+
 	const auto add_adapter = [&](const char *name, const char *work, Mix mix) {
 		rows.push_back({name,
 		                work,

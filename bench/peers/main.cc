@@ -72,7 +72,8 @@ int run(int argc, char **argv)
 	benchmark::Initialize(&argc, argv, usage);
 	char **const end = std::remove(argv + 1, argv + argc, std::string_view("--smoke"));
 	smoke = end != argv + argc;
-	if (benchmark::ReportUnrecognizedArguments(static_cast<int>(end - argv), argv))
+	const bool is_side = end - argv == 4 && argv[1] == std::string_view("--side");
+	if (!is_side && benchmark::ReportUnrecognizedArguments(static_cast<int>(end - argv), argv))
 		return 2;
 	bench::cpus(); // noted before anything is pinned
 
@@ -80,6 +81,8 @@ int run(int argc, char **argv)
 	for (const auto add : {add_heap_rows, add_life_rows, add_memory_rows, add_lua_rows, add_switch_rows,
 	                       add_visit_rows, add_guarded_rows, add_load_rows, add_syscall_rows, add_call_rows})
 		add(rows);
+	if (is_side)
+		resume_side(rows, argv[2], std::stoul(argv[3]));
 	std::vector<Result> results;
 	results.reserve(rows.size());
 	for (const Row &row : rows) {

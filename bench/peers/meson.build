@@ -2,7 +2,7 @@
 # xpfo-peers: libxpfo beside the libraries and techniques that it is measured against.
 
 # A sanitizer replaces the allocators that this compares.
-if get_option('b_sanitize') != 'none' or not is_variable('xpfo_jemalloc_dep')
+if get_option('b_sanitize') != 'none' or not (is_variable('xpfo_jemalloc_dep') and is_variable('xpfo_malloc_dep'))
   subdir_done()
 endif
 
@@ -21,7 +21,8 @@ minimal = executable('minimal', 'minimal.c', dependencies: threads, link_args: '
 xpfo_peers = executable('xpfo-peers',
   'calls.cc', 'guarded.cc', 'heap.cc', 'life.cc', 'load.cc', 'lua.cc', 'main.cc', 'memory.cc', 'switch.cc', 'syscalls.cc',
   'table.cc', 'tenants.cc', 'turns.cc', 'visit.cc',
-  dependencies: [bench_dep, peer_deps], link_args: '-Wl,-lstdc++,-lc', link_depends: minimal,
+  cpp_args: '-DXPFO_MALLOC="@0@"'.format(libxpfo_malloc.full_path()),
+  dependencies: [bench_dep, peer_deps], link_args: '-Wl,-lstdc++,-lc', link_depends: [minimal, libxpfo_malloc],
   override_options: ['unity=on', 'unity_size=100'])
 
 test('peers', xpfo_peers, args: '--smoke', suite: 'bench', timeout: 120)

@@ -44,7 +44,8 @@ struct Goal {
 struct Side {
 	std::string name;
 	std::function<void()> run;
-	Goal goal{}; // for the first side against this one
+	Goal goal{};                   // for the first side against this one
+	const char *preload = nullptr; // a library with which its process starts the program afresh
 };
 
 struct Row {

@@ -28,6 +28,7 @@ using bench::check_sys;
 struct Mailbox {
 	Figure figures[8];
 	size_t count;
+	uintptr_t anchor; // where the side has outbox. A program that starts afresh has its literals elsewhere too.
 	char error[512];
 	bool skipped;
 };
@@ -37,6 +38,7 @@ Mailbox *outbox; // in a side's process
 [[noreturn]] void run_side(const Side &side, Mailbox *mailbox)
 {
 	outbox = mailbox;
+	outbox->anchor = reinterpret_cast<uintptr_t>(&outbox);
 	try {
 		check_sys(prctl(PR_SET_PDEATHSIG, SIGKILL), "prctl");
 		side.run();
@@ -48,16 +50,31 @@ Mailbox *outbox; // in a side's process
 	_exit(1);
 }
 
+// The mailbox is inherited as the standard input.
+[[noreturn]] void start_afresh(const Row &row, size_t side, int mailbox)
+{
+	if (dup2(mailbox, STDIN_FILENO) >= 0 && setenv("LD_PRELOAD", row.sides[side].preload, 1) == 0)
+		execl("/proc/self/exe", "xpfo-peers", "--side", row.name.c_str(), std::to_string(side).c_str(),
+		      smoke ? "--smoke" : nullptr, nullptr);
+	perror("xpfo-peers: starting afresh");
+	_exit(1);
+}
+
 class Process
 {
 public:
 	// Returns once the side is set up and has stopped.
-	explicit Process(const Side &side) : name_(side.name)
+	Process(const Row &row, size_t side) : name_(row.sides[side].name)
 	{
-		mailbox_.reset(static_cast<Mailbox *>(map_shared(sizeof(Mailbox))));
+		const int file = check_sys(memfd_create("mailbox", MFD_CLOEXEC), "memfd_create");
+		check_sys(ftruncate(file, sizeof(Mailbox)), "ftruncate");
+		mailbox_.reset(static_cast<Mailbox *>(map_shared(sizeof(Mailbox), file)));
 		pid_ = check_sys(fork(), "fork");
+		if (pid_ == 0 && row.sides[side].preload)
+			start_afresh(row, side, file);
+		close(file);
 		if (pid_ == 0)
-			run_side(side, mailbox_.get());
+			run_side(row.sides[side], mailbox_.get());
 		await_stop();
 	}
 
@@ -74,7 +91,10 @@ public:
 	{
 		check_sys(kill(pid_, SIGCONT), "kill");
 		await_stop();
-		return {mailbox_->figures, mailbox_->figures + mailbox_->count};
+		Figures figures(mailbox_->figures, mailbox_->figures + mailbox_->count);
+		for (Figure &figure : figures)
+			figure.name += static_cast<ptrdiff_t>(reinterpret_cast<uintptr_t>(&outbox) - mailbox_->anchor);
+		return figures;
 	}
 
 private:
@@ -104,7 +124,7 @@ void interleave(const Row &row, size_t first, size_t count, std::vector<Turns> &
 {
 	std::list<Process> processes;
 	for (size_t side = first; side < first + count; side++)
-		processes.emplace_back(row.sides[side]);
+		processes.emplace_back(row, side);
 	for (int turn = 0; turn < full_or_smoke(row.turns, 1); turn++) {
 		size_t side = first;
 		for (Process &process : processes)
@@ -129,6 +149,13 @@ void run_row(const Row &row, std::vector<Turns> &results)
 	results.resize(row.sides.size());
 	for (size_t first = 0; first < row.sides.size(); first += together)
 		interleave(row, first, together, results);
+}
+
+void resume_side(const Rows &rows, const std::string &name, size_t side)
+{
+	const auto row = std::ranges::find(rows, name, &Row::name);
+	expect(row != rows.end(), "there is no such row");
+	run_side(row->sides.at(side), static_cast<Mailbox *>(map_shared(sizeof(Mailbox), STDIN_FILENO)));
 }
 
 void take_turns(const std::function<Figures()> &measure)

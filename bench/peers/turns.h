@@ -24,6 +24,9 @@ struct Skipped : std::runtime_error {
 // Adds the turns of each side to results. Throws Skipped, or another exception if a side fails.
 void run_row(const Row &row, std::vector<Turns> &results);
 
+// Runs a side in the program that its process has started afresh, with the arguments --side NAME SIDE.
+[[noreturn]] void resume_side(const Rows &rows, const std::string &name, size_t side);
+
 // Ends a side's setup: pins the thread, and calls measure once a turn until the process is killed. A pool's thread
 // inherits its creator's pinning, so warm up first.
 [[noreturn]] void take_turns(const std::function<Figures()> &measure);
