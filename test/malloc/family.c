@@ -144,6 +144,22 @@ CASE(a_tenants_block_can_be_freed_from_anywhere, 0)
 	free(blocks[2]);
 }
 
+CASE(a_child_may_free_its_parents_tenants_block, 0)
+{
+	void *block;
+	int status = -1;
+
+	IN(alice, make, (void *)&block);
+
+	pid_t child = fork();
+
+	if (!child) {
+		free(block);
+		_exit(0);
+	}
+	EXPECT(waitpid(child, &status, 0) == child && status == 0 && stats_of(alice).heap_bytes);
+}
+
 static void free_twice_from_outside(void)
 {
 	void *block;

@@ -109,6 +109,20 @@ CASE_INSIDE(what_libc_hands_over_is_the_tenants)
 	EXPECT(stream && fputws(L"text", stream) >= 0 && !fclose(stream) && is_mine(wide) && !wcscmp(wide, L"text"));
 }
 
+CASE_INSIDE(what_scanf_allocates_is_the_tenants)
+{
+	char *word, *set, *letters, *unmatched = NULL;
+	wchar_t *wide;
+	int used;
+
+	EXPECT(sscanf("5% one a]%b xyz two", "%*d%% %ms%n %m[]a%b] %3mc %mls %ms", &word, &used, &set, &letters, &wide,
+	              &unmatched) == 4);
+	EXPECT(is_mine(word) && !strcmp(word, "one") && is_mine(set) && !strcmp(set, "a]%b") && !unmatched);
+	EXPECT(is_mine(letters) && !memcmp(letters, "xyz", 3) && is_mine(wide) && !wcscmp(wide, L"two"));
+	EXPECT(fscanf(fmemopen("one two", 7, "r"), "%2$ms %1$ms", &word, &set) == 2);
+	EXPECT(is_mine(word) && !strcmp(word, "two") && is_mine(set));
+}
+
 static int by_first_byte(const void *a, const void *b)
 {
 	return *(const char *)a - *(const char *)b;

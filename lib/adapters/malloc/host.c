@@ -51,18 +51,30 @@ static void *report(void *block, size_t size)
 	return block;
 }
 
+/* A new block may hold old pointers into tenants, such as libxpfo's own, which the audit would take for the program's.
+ */
+static void *scrub(void *block)
+{
+	void **words = block;
+
+	for (size_t i = block && auditor ? beneath()->usable_size(block) / sizeof(*words) : 0; i--;)
+		if (xpfo_private_holds(words[i]))
+			words[i] = NULL;
+	return block;
+}
+
 void *host_alloc(size_t size, size_t alignment, bool zeroed)
 {
 	void *block = NULL;
 
 	if (!alignment)
-		return report(zeroed ? beneath()->calloc(1, size) : beneath()->malloc(size), size);
+		return report(zeroed ? beneath()->calloc(1, size) : scrub(beneath()->malloc(size)), size);
 
 	int err = beneath()->posix_memalign(&block, max(alignment, sizeof(void *)), size);
 
 	if (err)
 		errno = err;
-	return report(block, size);
+	return report(scrub(block), size);
 }
 
 void host_free(void *block)
@@ -90,7 +102,7 @@ void *host_realloc(void *block, size_t size)
 
 	if (!moved && !(moved = beneath()->malloc(size)))
 		return size > had ? NULL : block;
-	memcpy(moved, block, min(size, had));
+	memcpy(scrub(moved), block, min(size, had));
 	host_free(block);
 	return report(moved, size);
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "adapters/malloc/next.h"
+#include "adapters/malloc/orphans.h"
 
 /* These are C23's, and jemalloc may have them where glibc does not. */
 void free_sized(void *block, size_t size);
@@ -29,7 +30,7 @@ void *allocate_plainly(size_t size, const void *caller)
 
 void release_slowly(void *block)
 {
-	if (block && !(filter_passes(block) && xpfo_private_free(block)))
+	if (block && !(filter_passes(block) && (xpfo_private_free(block) || is_orphan(block))))
 		host_free(block);
 }
 

@@ -9,6 +9,7 @@
 #include "adapters/malloc/once.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <threads.h>
 #include <xpfo/fault.h>
 
@@ -49,6 +50,11 @@ static void await_change(atomic_uint *flag, unsigned state)
 {
 	int cancel;
 
+	/* libxpfo's heap has a flag too, and a thread cannot step outside in the middle of a call of it. */
+	if (load_relaxed(&xpfo_private_self.in_heap)) {
+		sched_yield();
+		return;
+	}
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
 	pthread_mutex_lock(&lock);
 	if (atomic_compare_exchange_strong(flag, &state, state | AWAITED))

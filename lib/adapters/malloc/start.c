@@ -10,10 +10,7 @@
 #include "adapters/malloc/host.h"
 #include "adapters/malloc/next.h"
 #include "adapters/malloc/once.h"
-#include "os/tools.h"
-
-/* Every sanitizer's runtime has this. */
-extern WEAK void __sanitizer_set_report_path(const char *path);
+#include "adapters/malloc/orphans.h"
 
 static bool was_called;
 
@@ -36,14 +33,6 @@ static bool gets_calls_of_malloc(void)
 	return was_called;
 }
 
-/* A tool that checks memory has a malloc() of its own, and whoever runs one has chosen that. */
-static bool is_under_a_checker(void)
-{
-	const char *preloaded = getenv("LD_PRELOAD");
-
-	return __sanitizer_set_report_path || (preloaded && strstr(preloaded, "/vgpreload_"));
-}
-
 static bool is_in_the_program(const void *addr)
 {
 	struct link_map *object;
@@ -52,15 +41,22 @@ static bool is_in_the_program(const void *addr)
 	return dladdr1(addr, &info, (void **)&object, RTLD_DL_LINKMAP) && !*object->l_name;
 }
 
+static void in_child(void)
+{
+	once_forget();
+	orphans_expect();
+}
+
 __attribute__((constructor)) static void start(void)
 {
-	if (!gets_calls_of_malloc() && !is_under_a_checker())
-		xpfo_private_die("another malloc comes before xpfo-malloc's: link or preload xpfo-malloc first");
+	if (!gets_calls_of_malloc())
+		xpfo_private_die(
+			"another malloc comes before xpfo-malloc's: link or preload xpfo-malloc first, with no sanitizer");
 	/* libxpfo's calls could not be told from the program's. */
 	if (is_in_the_program(xpfo_private_filter))
 		xpfo_private_die("xpfo-malloc cannot serve a copy of libxpfo.a: link libxpfo.so");
 	next_find_all();
-	if (pthread_atfork(NULL, NULL, once_forget))
+	if (pthread_atfork(NULL, NULL, in_child))
 		xpfo_private_die("xpfo-malloc has no memory to start");
 
 	const char *audit = secure_getenv("XPFO_AUDIT");
