@@ -16,6 +16,9 @@ extern "C" {
  * libc when the thread is in no tenant or in a host scope. A block never changes sides, and only a thread inside its
  * tenant may pass a tenant's block to a hook: any other aborts, as in xpfo_free(). So does the block of a destroyed
  * tenant.
+ *
+ * A program's own malloc() may forward to them, with glibc's allocator beneath. That also puts the C library's state in
+ * tenants, which xpfo-malloc does not.
  */
 
 /* Allocates a block. Returns NULL and sets errno to ENOMEM if it cannot; a full tenant never spills into libc. */
@@ -37,9 +40,9 @@ XPFO_API void xpfo_hook_free(void *ptr);
 XPFO_API size_t xpfo_hook_usable_size(void *ptr);
 
 /*
- * Begins a host scope, in which the hooks take this thread's new blocks from libc. Put one around a call that makes
- * state for all tenants, or for the thread. Scopes nest and last across enter and leave; xpfo_call() ends those that a
- * fault cut short. The tenant stays open, and xpfo_malloc() is not affected.
+ * Begins a host scope, in which the hooks and xpfo-malloc take this thread's new blocks from libc. Put one around a
+ * call that makes state for all tenants, or for the thread. Scopes nest and last across enter and leave; xpfo_call()
+ * ends those that a fault cut short. The tenant stays open, and xpfo_malloc() is not affected.
  */
 XPFO_API void xpfo_host_scope_begin(void);
 

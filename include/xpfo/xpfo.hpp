@@ -23,9 +23,11 @@
 #include <memory_resource>
 #include <new>
 #include <optional>
+#include <string>
 #include <system_error>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #ifdef __GLIBCXX__
 #include <cxxabi.h>
@@ -40,6 +42,17 @@ inline void check(int result)
 	if (result < 0)
 		throw std::system_error(-result, std::generic_category(), xpfo_last_error());
 }
+
+// Makes the allocator hooks of <xpfo/hooks.h>, and xpfo-malloc, use host memory until the end of the scope.
+class host_scope
+{
+public:
+	[[nodiscard]] host_scope() noexcept { xpfo_host_scope_begin(); }
+
+	host_scope(const host_scope &) = delete;
+	host_scope &operator=(const host_scope &) = delete;
+	~host_scope() { xpfo_host_scope_end(); }
+};
 
 namespace detail
 {
@@ -79,6 +92,27 @@ template <typename Stats, typename Handle> Stats stats(int (*get)(Handle *, Stat
 	result.size = sizeof(result);
 	check(get(handle, &result));
 	return result;
+}
+
+// Strings and vectors of plain data. Other types may claim to be copyable and not be, or mean to point into a tenant.
+template <typename T> struct is_plain_buffer : std::false_type {
+};
+template <typename Char> struct is_plain_buffer<std::basic_string<Char>> : std::true_type {
+};
+template <typename T>
+struct is_plain_buffer<std::vector<T>>
+    : std::bool_constant<is_plain_buffer<T>::value || (std::is_trivial_v<T> && !std::is_same_v<T, bool>)> {
+};
+
+// Under xpfo-malloc such a result lies in the tenant, where a caller outside could not read it.
+template <typename T> void copy_to_host(T &value)
+{
+	if constexpr (is_plain_buffer<T>::value) {
+		if (xpfo_owner(value.data())) {
+			const host_scope scope;
+			T(value).swap(value);
+		}
+	}
 }
 
 // A callable, and then what it returned or threw. An exception must not unwind through the C library.
@@ -124,7 +158,9 @@ private:
 			result target = std::invoke(std::forward<Callable>(callable_));
 			value_ = std::addressof(target);
 		} else {
-			value_.emplace(std::invoke(std::forward<Callable>(callable_)));
+			auto &value = value_.emplace(std::invoke(std::forward<Callable>(callable_)));
+			if (for_host_)
+				copy_to_host(value);
 		}
 	}
 
@@ -133,6 +169,7 @@ private:
 	                                 std::add_pointer_t<result>, std::remove_cv_t<result>>>
 		value_;
 	std::exception_ptr error_;
+	bool for_host_ = xpfo_current() == nullptr;
 };
 
 // The thread's record of the exceptions that it is throwing and handling. A call that is abandoned in a throw or a
@@ -162,6 +199,8 @@ template <typename T> class host_room
 public:
 	host_room()
 	{
+		const host_scope scope;
+
 		xpfo_hold_begin();
 		room_ = std::aligned_alloc(alignof(T), sizeof(T));
 		const int result = room_ ? xpfo_cleanup_push(discard, room_) : -ENOMEM;
@@ -274,7 +313,8 @@ private:
 };
 
 // Runs callable() as xpfo_call_with() does, and returns its result or rethrows its exception. opts.size is filled in.
-// The tenant may be closed by then, so neither should point into its memory.
+// The tenant may be closed by then, so neither should point into its memory. For a caller outside, a result that is a
+// string, or a vector of strings or of trivial values, is copied to host memory if need be.
 //
 // If the call is abandoned, this throws xpfo::fault, and the destructors of the abandoned frames do not run.
 template <typename Callable>
@@ -298,13 +338,17 @@ std::invoke_result_t<Callable> call(xpfo_tenant *target, Callable &&callable, xp
 // copied if it is an lvalue, to host memory, and the result comes back through there.
 //
 // Capture by value: in a guarded call the caller's stack is closed meanwhile, like the rest of the tenant's memory.
+// Under xpfo-malloc that includes the text of a captured string, so pass such a callable as an lvalue.
 template <typename Callable> std::invoke_result_t<std::decay_t<Callable>> outside(Callable &&callable)
 {
 	using task = detail::task<std::decay_t<Callable>>;
 	const auto destroy = [](task *done) { done->~task(); };
 	const detail::host_room<task> room;
-	const std::unique_ptr<task, decltype(destroy)> moved(
-		::new (room.get()) task(std::in_place, std::forward<Callable>(callable)), destroy);
+	const auto construct = [&] {
+		const host_scope scope;
+		return ::new (room.get()) task(std::in_place, std::forward<Callable>(callable));
+	};
+	const std::unique_ptr<task, decltype(destroy)> moved(construct(), destroy);
 
 	check(xpfo_outside(task::run, moved.get(), 0));
 	return moved->take();
@@ -326,17 +370,6 @@ public:
 	scoped_enter(const scoped_enter &) = delete;
 	scoped_enter &operator=(const scoped_enter &) = delete;
 	~scoped_enter() { xpfo_leave(); }
-};
-
-// Makes the allocator hooks of <xpfo/hooks.h> use host memory until the end of the scope.
-class host_scope
-{
-public:
-	[[nodiscard]] host_scope() noexcept { xpfo_host_scope_begin(); }
-
-	host_scope(const host_scope &) = delete;
-	host_scope &operator=(const host_scope &) = delete;
-	~host_scope() { xpfo_host_scope_end(); }
 };
 
 // One tenant's heap, for std::pmr containers. It throws std::bad_alloc at a cap, and std::system_error with EPERM

@@ -82,6 +82,19 @@ CASE(an_exception_outlives_the_tenant_that_threw_it, 0)
 	EXPECT(custom.text == long_text() && strstr(standard.what(), "200") && copied.what() == long_text());
 }
 
+CASE(strings_cross_the_edge_of_a_call, 0)
+{
+	const auto texts = xpfo::call(alice, [] {
+		const auto extend = [text = long_text()] { return text + "!"; };
+
+		EXPECT(is_mine(xpfo::call(alice, long_text).data()));
+		return std::vector<std::string>{long_text(), xpfo::outside(extend)};
+	});
+
+	EXPECT(stats_of(alice).heap_bytes == 0 && !xpfo_tenant_destroy(alice));
+	EXPECT(texts[0] == long_text() && texts[1] == long_text() + "!" && xpfo::call(bob, long_text) == long_text());
+}
+
 struct Unconstructible {
 	Unconstructible() { throw Custom{}; }
 };

@@ -7,7 +7,7 @@
 
 static void allocate_in_every_way(void *unused)
 {
-	size_t page = getpagesize();
+	size_t page = getpagesize(), uneven = 48;
 	void *posix = NULL;
 
 	(void)unused;
@@ -23,7 +23,7 @@ static void allocate_in_every_way(void *unused)
 		{malloc(MIB), 16},
 		{reallocarray(NULL, 10, 10), 16},
 		{posix, 256},
-		{memalign(48, 100), 64},
+		{memalign(uneven, 100), 64},
 		{aligned_alloc(128, 128), 128},
 		{valloc(100), page},
 		{pvalloc(100), page},
@@ -97,9 +97,11 @@ static void fill(void *block)
 static void fill_move_and_free(void *block)
 {
 	fill(block);
-	block = realloc(block, 100 * KIB);
-	EXPECT(is_secret((char *)block + OFFSET));
-	free(block);
+
+	char *moved = realloc(block, 100 * KIB);
+
+	EXPECT(moved && is_secret(moved + OFFSET));
+	free(moved);
 }
 
 CASE(host_blocks_that_are_moved_or_freed_inside_are_wiped, 0)

@@ -19,7 +19,7 @@ static void allocate(void *unused)
 int main(void)
 {
 	struct xpfo_pool *pool;
-	struct xpfo_tenant *tenant;
+	struct xpfo_tenant *tenant = NULL;
 
 	REQUIRE(!xpfo_malloc_exempt("libnone") && !xpfo_audit_start());
 	REQUIRE(!xpfo_pool_create(NULL, &pool) && !xpfo_tenant_create(pool, NULL, &tenant));

@@ -60,14 +60,22 @@ struct trace {
 	const char *text; /* NULL to name the frames */
 };
 
+static bool is_own_code(uintptr_t pc)
+{
+	for (size_t i = 0; i < own_count; i++)
+		if (offset_from(own_code[i].start, (void *)pc) < own_code[i].len)
+			return true;
+	return false;
+}
+
 static _Unwind_Reason_Code add_frame(struct _Unwind_Context *frame, void *arg)
 {
 	struct trace *trace = arg;
 	uintptr_t pc = _Unwind_GetIP(frame);
 
-	for (size_t i = 0; i < own_count; i++)
-		if (offset_from(own_code[i].start, (void *)pc) < own_code[i].len)
-			return _URC_NO_REASON;
+	/* Further up, one frame is enough to show that a call came through libxpfo. */
+	if (is_own_code(pc) && (!trace->count || is_own_code(trace->frames[trace->count - 1])))
+		return _URC_NO_REASON;
 	/* One byte back lies in the call itself, and so on its line. */
 	if (pc)
 		trace->frames[trace->count++] = pc - 1;

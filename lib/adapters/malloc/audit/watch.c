@@ -7,7 +7,6 @@
 
 #include "adapters/malloc/audit/records.h"
 #include "adapters/malloc/host.h"
-#include "adapters/malloc/scope.h"
 
 static atomic_bool started, incomplete;
 static int start_error;
@@ -69,8 +68,7 @@ static void note_block(void *block, size_t size, enum record_kind kind)
 
 static void note_host_block(void *block, size_t size)
 {
-	/* In a call of the heap, libc allocates only for libxpfo, as when the pool's thread starts. */
-	note_block(block, size, xpfo_current() && !xpfo_private_self.in_heap ? HOST_BLOCK_FROM_INSIDE : HOST_BLOCK);
+	note_block(block, size, xpfo_current() ? HOST_BLOCK_FROM_INSIDE : HOST_BLOCK);
 }
 
 static void note_tenant_block(void *block, size_t size)
