@@ -38,6 +38,8 @@ bool xpfo_private_free(void *ptr)
 {
 	struct location at;
 
+	/* A child has its parent's pools as graves, once it has noticed that it is one. */
+	os_notice_child();
 	if (!os_generation())
 		return false;
 

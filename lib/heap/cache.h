@@ -50,6 +50,8 @@ static inline bool heap_may_own(const void *ptr)
 		near = cache && offset_from(cache->base, ptr) >> page_shift < cache->pages;
 		cache_use_end();
 	}
+	if (unlikely(!os_generation()))
+		os_notice_child();
 	return near || directory_peek(ptr, &at);
 }
 

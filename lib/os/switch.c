@@ -32,7 +32,6 @@ WEAK void __tsan_switch_to_fiber(void *fiber, unsigned flags);
 /* In switch.S, which reads the level: 1 with AVX, and 2 with AVX-512. */
 void os_call_on(void *top, void (*fn)(void *arg), void *arg, void **old_sp);
 extern HIDDEN int os_vector_level;
-__attribute__((used)) int os_vector_level;
 
 /* ASan may keep locals in frames of its own. Mapping new ones for each call would slow a fuzzer down severalfold. */
 static THREAD_LOCAL void *spare_frames;
@@ -93,8 +92,6 @@ static UNSEEN void depart(struct os_stay *stay, bool home)
 		__sanitizer_start_switch_fiber(&stay->away_frames, stay->home_floor, stay->home_size);
 	else if (tools.asan)
 		__sanitizer_start_switch_fiber(&stay->home_frames, stay->floor, stay->top - stay->floor);
-	if (tools.any_tsan)
-		__tsan_switch_to_fiber(home ? stay->home_fiber : stay->away_fiber, 0);
 }
 
 static UNSEEN void arrive(struct os_stay *stay, bool home)
@@ -118,14 +115,19 @@ static UNSEEN NOINLINE void travel_watched(struct trip trip, char *top, void **o
 {
 	VALGRIND_MAKE_MEM_UNDEFINED(top - 2 * RED_ZONE, 2 * RED_ZONE);
 	depart(trip.stay, trip.home);
+	/* TSan keeps a list of calls for each fiber, so both of its switches are made from this one frame. */
+	if (tools.any_tsan)
+		__tsan_switch_to_fiber(trip.home ? trip.stay->home_fiber : trip.stay->away_fiber, 0);
 	os_call_on(top, far_side, &trip, old_sp);
+	if (tools.any_tsan)
+		__tsan_switch_to_fiber(trip.home ? trip.stay->away_fiber : trip.stay->home_fiber, 0);
 	arrive(trip.stay, !trip.home);
 }
 
 void os_stay_run(struct os_stay *stay, void (*fn)(void *arg), void *arg)
 {
-	/* Valgrind wants the stack pointer within the stack. */
-	char *top = stay->top - 16;
+	/* The heap begins right above, and a short underflow from it should not find a return address. */
+	char *top = stay->top - 4 * RED_ZONE;
 
 	if (is_watched())
 		travel_watched((struct trip){stay, fn, arg, false}, top, &stay->home_sp);
@@ -151,25 +153,29 @@ void os_go_below(char *sp, void (*fn)(void *arg), void *arg)
 		os_call_on((char *)round_down((uintptr_t)sp - RED_ZONE, 16), fn, arg, &unused);
 }
 
-UNSEEN void os_stay_will_jump(const struct os_stay *stay)
+/* The frames that a jump skips stay on TSan's lists, so those that return here find an entry to take off. */
+static UNSEEN void move_to_fiber(void *fiber)
 {
-	if (tools.any_tsan)
-		__tsan_switch_to_fiber(stay->home_fiber, 0);
+	if (tools.any_tsan && __tsan_get_current_fiber() != fiber)
+		__tsan_switch_to_fiber(fiber, 0);
 }
 
-/* Only now, as ASan cleans up the stack that a jump leaves. */
+UNSEEN void os_stay_will_jump(const struct os_stay *stay)
+{
+	move_to_fiber(stay->home_fiber);
+}
+
+/* ASan is told only now, as it cleans up the stack that a jump leaves. */
 UNSEEN void os_stay_has_jumped(struct os_stay *stay)
 {
-	if (!tools.asan)
-		return;
+	move_to_fiber(stay->home_fiber);
 	depart(stay, true);
 	arrive(stay, true);
 }
 
 UNSEEN void os_stay_will_unwind(struct os_stay *stay)
 {
-	if (!tools.asan)
-		return;
+	move_to_fiber(stay->away_fiber);
 	depart(stay, false);
 	arrive(stay, false);
 }

@@ -43,7 +43,8 @@ struct stack {
 	struct extent *extent;
 	_Atomic enum stack_state state; /* leaves EMPTY and returns to it under the lock */
 	bool reserve_open;              /* its thread's to change */
-	uint32_t charged;               /* pages */
+	uint32_t head;                  /* bytes of it that lie in the first area */
+	uint32_t charged;               /* pages of the rest */
 };
 
 /* pages/ writes the next four parts, under the tenant's lock. Counts are of pages. */
@@ -93,6 +94,7 @@ struct tenant_visits {
 	uint8_t doubts;         /* how many more visits with no fault it takes to stop shedding */
 	bool wide;              /* visits touch so many pages that huge ones would be much faster */
 	bool first_exact;       /* one_by_one, when first_faults was counted */
+	bool outgrown;          /* it has pages that one_by_one does not yet hold for */
 	bool one_by_one;        /* a fault maps one page, and not its neighbours too */
 };
 

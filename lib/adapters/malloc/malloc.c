@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "adapters/malloc/next.h"
-#include "adapters/malloc/orphans.h"
 
 /* These are C23's, and jemalloc may have them where glibc does not. */
 void free_sized(void *block, size_t size);
@@ -30,7 +29,7 @@ void *allocate_plainly(size_t size, const void *caller)
 
 void release_slowly(void *block)
 {
-	if (block && !(filter_passes(block) && (xpfo_private_free(block) || is_orphan(block))))
+	if (block && !(filter_passes(block) && xpfo_private_free(block)))
 		host_free(block);
 }
 

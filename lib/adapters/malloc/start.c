@@ -10,7 +10,6 @@
 #include "adapters/malloc/host.h"
 #include "adapters/malloc/next.h"
 #include "adapters/malloc/once.h"
-#include "adapters/malloc/orphans.h"
 
 static bool was_called;
 
@@ -41,12 +40,6 @@ static bool is_in_the_program(const void *addr)
 	return dladdr1(addr, &info, (void **)&object, RTLD_DL_LINKMAP) && !*object->l_name;
 }
 
-static void in_child(void)
-{
-	once_forget();
-	orphans_expect();
-}
-
 __attribute__((constructor)) static void start(void)
 {
 	if (!gets_calls_of_malloc())
@@ -56,7 +49,7 @@ __attribute__((constructor)) static void start(void)
 	if (is_in_the_program(xpfo_private_filter))
 		xpfo_private_die("xpfo-malloc cannot serve a copy of libxpfo.a: link libxpfo.so");
 	next_find_all();
-	if (pthread_atfork(NULL, NULL, in_child))
+	if (pthread_atfork(NULL, NULL, once_forget))
 		xpfo_private_die("xpfo-malloc has no memory to start");
 
 	const char *audit = secure_getenv("XPFO_AUDIT");
