@@ -82,6 +82,7 @@ xpfo_sources = files(
 
   'os/altstack.c',
   'os/bell.c',
+  'os/callers.c',
   'os/cgroup.c',
   'os/child.c',
   'os/fd.c',
@@ -169,3 +170,4 @@ xpfo_dep = declare_dependency(
 meson.override_dependency('xpfo', xpfo_dep)
 
 subdir('adapters')
+subdir('adapters/blocking')

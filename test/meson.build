@@ -104,6 +104,7 @@ test('untidy.bare_fork', suites[0], args: ['--gtest_brief=1', guarantees],
 test('untidy.vm.keys', suites[0], args: ['--gtest_brief=1', '--gtest_filter=G2.*:G3.*'],
   env: {'XPFO_TEST_ISOLATION': 'threads', 'XPFO_TEST_UNTIDY': 'key,elders'}, suite: 'vm-only')
 
+subdir('blocking')
 subdir('calls')
 subdir('deadline')
 subdir('fuzz')

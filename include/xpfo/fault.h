@@ -142,6 +142,16 @@ XPFO_API void xpfo_hold_end(void);
  */
 XPFO_API int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len);
 
+/*
+ * For a library that wraps calls which wait, as xpfo-blocking does: tells whether the wrapper that is running may use
+ * xpfo_outside(), by looking at the 64 frames under it. is_wrapper is given the start of a frame's function, and says
+ * whether that is one of the wrappers or their helpers. Async-signal-safe after the first call.
+ *
+ * Returns 0 if it may, or the thread is in no tenant; -EDEADLK if the wait is that of libxpfo, libc, an allocator, a
+ * signal handler or a clean-up; or -EBUSY in a callback from libc or the loader, which may hold a lock meanwhile.
+ */
+XPFO_API XPFO_MUST_USE int xpfo_outside_check(bool (*is_wrapper)(const void *function));
+
 #ifdef __cplusplus
 }
 #endif

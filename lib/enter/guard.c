@@ -113,6 +113,7 @@ void guard_abandon(void)
 	 */
 	guard->holds++;
 	store_release(&self.in_heap, false);
+	self.finding_caller = false;
 	thread_reset_rights();
 	/* If it cannot be opened, they have what is left of the stack. */
 	if (self.cleanup_count > guard->first_cleanup && private_holds(self.lease, __builtin_frame_address(0)))

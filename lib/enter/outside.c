@@ -7,6 +7,8 @@
 #include "enter/gate.h"
 #include "enter/kmap.h"
 #include "enter/private.h"
+#include "enter/signals.h"
+#include "os/callers.h"
 #include "os/process.h"
 #include "pages/stack.h"
 #include "util/memory.h"
@@ -130,6 +132,39 @@ static void step_out(struct outing *outing, void *arg)
 		memcpy(arg, outing->copy, outing->len);
 }
 
+static int check_place(const struct guard *guard)
+{
+	/*
+	 * On another stack the kernel would think the alternate one free, and write the next frame over the caller's. A
+	 * call that is to end as libc or a wrapper returns has no hold yet, and may need to wait before it can.
+	 */
+	if (os_altstack_is_current() || (guard && guard->fault.kind && guard->holds))
+		return fail(EDEADLK, "neither a signal handler nor a call that is being abandoned can step outside");
+	return 0;
+}
+
+int xpfo_outside_check(bool (*is_wrapper)(const void *function))
+{
+	struct guard *guard = guard_current();
+	int err = is_wrapper ? check_place(guard) : fail_null();
+
+	if (err)
+		return err;
+	/* The unwinder may wait for a lock of its own. */
+	if (self.finding_caller)
+		return fail(EDEADLK, "the unwinder cannot step outside");
+	self.finding_caller = true;
+	signals_find_runtime();
+
+	struct os_bounds bounds = {guard ? guard->base : NULL, self.lease ? self.lease->stay.top : NULL};
+	enum os_caller caller = thread_tenant() ? os_caller_of(is_wrapper, bounds) : OS_PROGRAM;
+
+	self.finding_caller = false;
+	if (caller == OS_RUNTIME)
+		return fail(EDEADLK, "neither libxpfo, libc, an allocator nor a signal handler can step outside");
+	return caller == OS_CALLBACK ? fail(EBUSY, "libc has called the program back, and may hold a lock") : 0;
+}
+
 int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len)
 {
 	struct xpfo_tenant *tenant = thread_tenant();
@@ -142,9 +177,11 @@ int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len)
 		fn(arg);
 		return 0;
 	}
-	/* On another stack the kernel would think this one free, and write the next frame over the caller's. */
-	if (os_altstack_is_current() || (guard && guard->fault.kind))
-		return fail(EDEADLK, "neither a signal handler nor a call that is being abandoned can step outside");
+
+	int err = check_place(guard);
+
+	if (err)
+		return err;
 
 	struct outing *outing = len < SIZE_MAX / 2 ? own_malloc(sizeof(*outing) + len) : NULL;
 
@@ -162,8 +199,7 @@ int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len)
 	};
 
 	/* The copies may fault. */
-	int err = guard ? xpfo_cleanup_push(discard, outing) : 0;
-
+	err = guard ? xpfo_cleanup_push(discard, outing) : 0;
 	if (!err) {
 		step_out(outing, arg);
 		err = outing->err;

@@ -13,6 +13,7 @@
 #include "enter/limit.h"
 #include "enter/private.h"
 #include "enter/thread.h"
+#include "os/callers.h"
 #include "os/process.h"
 #include "os/timer.h"
 #include "os/unwind.h"
@@ -157,15 +158,21 @@ static enum os_verdict on_signal(const struct os_signal *signal)
 static void set_up(void)
 {
 	os_unwind_init(guard_abandon);
+	os_callers_init();
+}
+
+void signals_find_runtime(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, set_up);
 }
 
 int signals_catch(unsigned groups)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
 	if (likely(os_catches(groups)))
 		return 0;
-	pthread_once(&once, set_up);
+	signals_find_runtime();
 	return os_catch(groups, on_signal);
 }
 

@@ -6,3 +6,6 @@
 
 /* Installs the handler for these groups, in a process that has claimed the library. */
 MUST_USE int signals_catch(unsigned groups);
+
+/* Finds the code of the runtime, once. Later calls are async-signal-safe. */
+void signals_find_runtime(void);

@@ -23,8 +23,11 @@ __attribute__((used)) void (*os_on_diversion)(void);
 /* The static library gathers its code in this section, which tells it from the program's. */
 extern WEAK char __start_xpfo_text[], __stop_xpfo_text[];
 
+/* xpfo-blocking defines this. It stands in for libc, and is treated alike. */
+WEAK void xpfo_blocking_present(void);
+
 static struct runtime {
-	struct range code[4];
+	struct range code[4], blocking;
 	uintptr_t allocators[6], sorters[6];
 } runtime;
 
@@ -72,6 +75,7 @@ void os_unwind_init(void (*on_diversion)(void))
 		.sorters = {(uintptr_t)qsort, (uintptr_t)qsort_r, (uintptr_t)bsearch, (uintptr_t)lfind,
 	                    (uintptr_t)tfind, (uintptr_t)tsearch},
 	};
+	runtime.blocking = code_around((uintptr_t)xpfo_blocking_present);
 	os_on_diversion = on_diversion;
 	/* The unwinder sets itself up on first use, which a signal handler must not be. */
 	_Unwind_Backtrace(stop, NULL);
@@ -82,7 +86,7 @@ static bool is_runtime(uintptr_t pc)
 	for (size_t i = 0; i < ARRAY_LEN(runtime.code); i++)
 		if (offset_from(runtime.code[i].start, (void *)pc) < runtime.code[i].len)
 			return true;
-	return false;
+	return offset_from(runtime.blocking.start, (void *)pc) < runtime.blocking.len;
 }
 
 static bool is_among(uintptr_t function, const uintptr_t *functions, size_t n)
@@ -90,6 +94,21 @@ static bool is_among(uintptr_t function, const uintptr_t *functions, size_t n)
 	while (n && functions[n - 1] != function)
 		n--;
 	return n;
+}
+
+struct range os_code_around(uintptr_t addr)
+{
+	return code_around(addr);
+}
+
+bool os_is_libxpfo(uintptr_t pc)
+{
+	return offset_from(runtime.code[3].start, (void *)pc) < runtime.code[3].len;
+}
+
+bool os_is_allocator(uintptr_t function)
+{
+	return is_among(function, runtime.allocators, ARRAY_LEN(runtime.allocators));
 }
 
 struct walk {

@@ -7,10 +7,18 @@
 
 #include <ucontext.h>
 
-#include "util/base.h"
+#include "util/ranges.h"
 
 /* Finds the runtime's code. on_diversion must not return. */
 void os_unwind_init(void (*on_diversion)(void));
+
+/* The code of the shared library that holds addr; empty if that is the program's, or nobody's. */
+struct range os_code_around(uintptr_t addr);
+
+bool os_is_libxpfo(uintptr_t pc);
+
+/* Whether this is the start of malloc or one of its kin. */
+bool os_is_allocator(uintptr_t function);
 
 /* What lies between the interrupted instruction and a given frame. */
 struct os_frames {

@@ -24,6 +24,7 @@ struct thread {
 	unsigned host_scope;     /* how deep in scopes in which allocator hooks use host memory */
 	unsigned exit_rounds;    /* of thread-specific destructors that it has stayed inside for */
 	struct visitor *visitor; /* once its exit is watched, and it counts as a user */
+	bool finding_caller;     /* it is in xpfo_outside_check() */
 	bool reporting;          /* it is in the program's on_stall */
 };
 

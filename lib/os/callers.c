@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: MIT */
+/* Finding out, from the calling thread's frames, on whose behalf it is about to wait. */
+#include "os/callers.h"
+
+#include <link.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
+#include <unwind.h>
+
+#include "os/tools.h"
+#include "os/unwind.h"
+
+/* Handlers and allocators are shallow, and a walk costs time for each frame. */
+#define MOST_FRAMES 64
+
+/* os_stay_run() starts this far below the top of a stack. */
+#define TOP_GAP 16
+
+/* In switch.S. */
+extern HIDDEN const char os_diversion[];
+
+/* These name jemalloc, tcmalloc and mimalloc, also behind another library that provides malloc. */
+WEAK void mallctl(void);
+WEAK void tc_malloc(void);
+WEAK void mi_malloc(void);
+WEAK void __sanitizer_get_heap_size(void);
+
+static struct range libc[2], allocators[4];
+
+void os_callers_init(void)
+{
+	libc[0] = os_code_around((uintptr_t)getauxval);
+	libc[1] = os_code_around(_r_debug.r_brk);
+	allocators[0] = os_code_around((uintptr_t)mallctl);
+	allocators[1] = os_code_around((uintptr_t)tc_malloc);
+	allocators[2] = os_code_around((uintptr_t)mi_malloc);
+	/* A sanitizer's library provides malloc, but its calls are the program's, passed on. */
+	if (!__sanitizer_get_heap_size)
+		allocators[3] = os_code_around((uintptr_t)malloc);
+}
+
+static bool lies_in(uintptr_t pc, const struct range *code, size_t n)
+{
+	while (n && offset_from(code[n - 1].start, (void *)pc) >= code[n - 1].len)
+		n--;
+	return n;
+}
+
+struct walk {
+	bool (*is_wrapper)(const void *function);
+	struct os_bounds bounds;
+	unsigned depth;      /* 0 until the innermost wrapper */
+	unsigned under_libc; /* frames from the first of libc's on, but for libc's own */
+	bool calls_wrapper;  /* the next frame does */
+	bool own;            /* the last frame was libxpfo's, and called a wrapper */
+	bool bounded;        /* it has come to where libxpfo called the program */
+	bool in_runtime;
+};
+
+static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
+{
+	struct walk *walk = arg;
+	int interrupted;
+	uintptr_t pc = _Unwind_GetIPInfo(frame, &interrupted), function = _Unwind_GetRegionStart(frame);
+	const char *sp = (const char *)_Unwind_GetCFA(frame);
+
+	/* The last frame began a guarded call, whose function ended in a tail call. */
+	if (sp == walk->bounds.base)
+		walk->own = false;
+	walk->bounded = sp == walk->bounds.base || offset_from(sp, walk->bounds.top) <= TOP_GAP ||
+	                pc == (uintptr_t)os_diversion || function == (uintptr_t)os_call_program;
+	if (!pc || walk->own || walk->bounded)
+		return _URC_END_OF_STACK;
+
+	bool wraps = walk->is_wrapper((const void *)function), in_libc = lies_in(pc, libc, ARRAY_LEN(libc));
+
+	if (!walk->depth && !wraps)
+		return _URC_NO_REASON;
+	if (walk->calls_wrapper && !wraps) {
+		walk->own = os_is_libxpfo(pc);
+		walk->in_runtime = in_libc || lies_in(pc, allocators, ARRAY_LEN(allocators));
+	}
+	walk->in_runtime |= interrupted || os_is_allocator(function);
+	walk->under_libc += walk->under_libc ? !in_libc : in_libc;
+	walk->calls_wrapper = wraps;
+	return walk->in_runtime || ++walk->depth > MOST_FRAMES ? _URC_END_OF_STACK : _URC_NO_REASON;
+}
+
+enum os_caller os_caller_of(bool (*is_wrapper)(const void *function), struct os_bounds bounds)
+{
+	struct walk walk = {.is_wrapper = is_wrapper, .bounds = bounds};
+
+	_Unwind_Backtrace(visit, &walk);
+	if (walk.own || walk.in_runtime || !walk.depth)
+		return OS_RUNTIME;
+	/* libc also starts main(), threads and fibers. At most the program's entry point then lies under it. */
+	return walk.under_libc > (walk.bounded ? 0 : 2) ? OS_CALLBACK : OS_PROGRAM;
+}
+
+NOINLINE void os_call_program(void (*fn)(void *arg, int err), void *arg, int err)
+{
+	fn(arg, err);
+	/* This keeps the frame. */
+	__asm__ volatile("");
+}

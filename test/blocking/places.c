@@ -1,0 +1,344 @@
+/* SPDX-License-Identifier: MIT */
+/* Where a wait may step out and where it must not, and what it means for other tenants and for a time limit. */
+#include "cases.h"
+
+#include <link.h>
+#include <xpfo/batch.h>
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static sem_t sem;
+
+static void nap(void)
+{
+	EXPECT(!poll(NULL, 0, 1));
+}
+
+/* How often fn steps out. The call may be abandoned. */
+static unsigned long long steps_of(void (*fn)(void *arg), unsigned flags)
+{
+	struct xpfo_call_opts opts = {.size = sizeof(opts), .flags = flags | XPFO_CALL_CONTAIN_ALL};
+
+	count_enters();
+
+	int err = xpfo_call_with(alice, &opts, fn, NULL, NULL);
+
+	EXPECT(!err || err == -EFAULT);
+	return count_enters() - 1;
+}
+
+/* The wrapper returns straight to libxpfo from these two. */
+static void end_in_a_sleep(void *unused)
+{
+	(void)unused;
+	usleep(1000);
+}
+
+static void end_item_in_a_sleep(void *unused, int err)
+{
+	(void)unused;
+	usleep(1000 + err);
+}
+
+LIBRARY_CASE(steps_out_of_a_tail_call)
+{
+	struct xpfo_batch *batch = NULL;
+
+	EXPECT(steps_of(end_in_a_sleep, 0) == 1 && steps_of(end_in_a_sleep, XPFO_CALL_SHARED_STACK) == 1);
+	EXPECT(!xpfo_batch_create(NULL, &batch) && !xpfo_batch_add(batch, alice, end_item_in_a_sleep, NULL));
+	EXPECT(!xpfo_batch_run(batch) && count_enters() == 2);
+	xpfo_batch_destroy(batch);
+}
+
+static void nap_in_handler(int sig)
+{
+	(void)sig;
+	nap(); // NOLINT(bugprone-signal-handler,cert-sig30-c,cert-msc54-cpp)
+}
+
+static void raise_signal(void *unused)
+{
+	(void)unused;
+	EXPECT(!raise(SIGHUP));
+}
+
+static void nap_with_argument(void *unused)
+{
+	(void)unused;
+	nap();
+}
+
+static void crash_with_cleanup(void *unused)
+{
+	EXPECT(!xpfo_cleanup_push(nap_with_argument, unused));
+	abort();
+}
+
+static int nap_in_callback(struct dl_phdr_info *info, size_t size, void *unused)
+{
+	nap_with_argument(unused);
+	return info && size;
+}
+
+static void be_called_back(void *unused)
+{
+	EXPECT(dl_iterate_phdr(nap_in_callback, unused));
+}
+
+static void nap_with_a_stream(void *unused)
+{
+	flockfile(stdout);
+	nap_with_argument(unused);
+	funlockfile(stdout);
+}
+
+static atomic_bool slow_allocator;
+
+/* The program's own allocator, in part. Stepping out needs memory, so it would be entered twice. */
+__attribute__((noinline)) void *aligned_alloc(size_t alignment, size_t size)
+{
+	void *block = NULL;
+
+	if (slow_allocator)
+		nap();
+	return posix_memalign(&block, alignment < sizeof(block) ? sizeof(block) : alignment, size) ? NULL : block;
+}
+
+static void allocate_slowly(void *unused)
+{
+	static void *(*volatile allocate)(size_t, size_t) = aligned_alloc;
+
+	(void)unused;
+	slow_allocator = true;
+	free(allocate(64, 64));
+	slow_allocator = false;
+}
+
+LIBRARY_CASE(stays_inside_for_the_runtime)
+{
+	for (int flags = 0; flags <= SA_ONSTACK; flags += SA_ONSTACK) {
+		EXPECT(!sigaction(SIGHUP, &(struct sigaction){.sa_handler = nap_in_handler, .sa_flags = flags}, NULL));
+		EXPECT(!steps_of(raise_signal, 0));
+	}
+	EXPECT(!steps_of(be_called_back, 0) && !steps_of(nap_with_a_stream, 0) && !steps_of(allocate_slowly, 0));
+	EXPECT(steps_of(nap_with_argument, 0) == 1 && !steps_of(crash_with_cleanup, 0));
+}
+
+static void use_the_library(void *unused)
+{
+	(void)unused;
+	for (int i = 0; i < 3000; i++) {
+		void *block = xpfo_malloc(100000);
+
+		EXPECT(block && !stats_of(alice).outside);
+		xpfo_free(block);
+	}
+}
+
+static void *call_alice(void *fn)
+{
+	EXPECT(!xpfo_call(alice, (void (*)(void *))fn, NULL, NULL));
+	return NULL;
+}
+
+LIBRARY_CASE(leaves_the_locks_of_libxpfo_alone)
+{
+	pthread_t threads[4];
+
+	for (int i = 0; i < 4; i++)
+		threads[i] = start_thread(call_alice, (void *)use_the_library);
+	for (int i = 0; i < 4; i++)
+		join(threads[i]);
+	EXPECT(count_enters() == 4);
+}
+
+static void await_outside(struct xpfo_tenant *tenant)
+{
+	while (!stats_of(tenant).outside)
+		usleep(100);
+}
+
+static void *call_bob(void *fn)
+{
+	EXPECT(!xpfo_call(bob, (void (*)(void *))fn, NULL, NULL));
+	return NULL;
+}
+
+/* One thread steps out of fn in alice, and a second has to follow it from bob. */
+static void follow_into(void (*fn)(void *arg), void (*release)(void))
+{
+	pthread_t first = start_thread(call_alice, (void *)fn);
+
+	await_outside(alice);
+
+	pthread_t second = start_thread(call_bob, (void *)fn);
+
+	await_outside(bob);
+	release();
+	join(first);
+	join(second);
+}
+
+static void post_twice(void)
+{
+	EXPECT(!sem_post(&sem) && !sem_post(&sem));
+}
+
+static void await_post(void)
+{
+	EXPECT(!sem_wait(&sem));
+}
+
+static void wait_with_mutex(void *unused)
+{
+	(void)unused;
+	EXPECT(!pthread_mutex_lock(&mutex));
+	await_post();
+	EXPECT(!pthread_mutex_unlock(&mutex));
+}
+
+static void wait_once(void *unused)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	(void)unused;
+	EXPECT(!pthread_once(&once, await_post));
+}
+
+static pthread_spinlock_t spinlock;
+
+static void wait_with_spinlock(void *unused)
+{
+	(void)unused;
+	EXPECT(!pthread_spin_lock(&spinlock));
+	await_post();
+	EXPECT(!pthread_spin_unlock(&spinlock));
+}
+
+LIBRARY_CASE(holds_locks_across_waits)
+{
+	EXPECT(!sem_init(&sem, 0, 0) && !pthread_spin_init(&spinlock, 0));
+	follow_into(wait_with_mutex, post_twice);
+	follow_into(wait_once, post_twice);
+	await_post();
+
+	pthread_t first = start_thread(call_alice, (void *)wait_with_spinlock);
+
+	await_outside(alice);
+
+	pthread_t second = start_thread(call_bob, (void *)wait_with_spinlock);
+
+	while (!stats_of(bob).threads)
+		usleep(100);
+	post_twice();
+	join(first);
+	join(second);
+}
+
+static void unlock_if_held(void *lock)
+{
+	pthread_mutex_unlock(lock);
+}
+
+static void contend_for_good(void *lock)
+{
+	EXPECT(!xpfo_cleanup_push(unlock_if_held, lock));
+	for (;;) {
+		EXPECT(!pthread_mutex_lock(lock));
+		usleep(1);
+		EXPECT(!pthread_mutex_unlock(lock));
+	}
+}
+
+static void recurse(void *lock) // NOLINT(misc-no-recursion)
+{
+	volatile char pad[200];
+
+	pad[0] = 1;
+	EXPECT(!pthread_mutex_lock(lock));
+	usleep(1);
+	if (!pthread_mutex_unlock(lock))
+		recurse(lock);
+	pad[1] = pad[0];
+}
+
+static void overflow(void *lock)
+{
+	EXPECT(!xpfo_cleanup_push(unlock_if_held, lock));
+	recurse(lock);
+}
+
+static void *be_cut_short(void *lock)
+{
+	for (int i = 0; i < 6; i++) {
+		struct xpfo_call_opts opts = {.size = sizeof(opts), .cpu_ns = i % 2 ? MS : 0};
+		struct xpfo_tenant_opts small = {.size = sizeof(small), .stack_bytes = 32768};
+		struct xpfo_tenant *tenant = NULL;
+		struct xpfo_fault fault;
+
+		EXPECT(!xpfo_tenant_create(pool, &small, &tenant));
+		EXPECT(xpfo_call_with(tenant, &opts, i % 2 ? contend_for_good : overflow, lock, &fault) == -EFAULT);
+		EXPECT(fault.kind == (i % 2 ? XPFO_FAULT_TIMEOUT : XPFO_FAULT_STACK) && !xpfo_tenant_destroy(tenant));
+	}
+	return NULL;
+}
+
+/* A call that is to be abandoned as the wrapper returns must still be able to wait for a holder that is outside. */
+LIBRARY_CASE(is_cut_short_only_between_wrappers)
+{
+	static pthread_mutex_t checked = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+	pthread_t threads[3];
+
+	for (int i = 0; i < 3; i++)
+		threads[i] = start_thread(be_cut_short, &checked);
+	for (int i = 0; i < 3; i++)
+		join(threads[i]);
+	EXPECT(!pthread_mutex_trylock(&checked));
+}
+
+#define SECRET_LEN ((size_t)1 << 20)
+
+static char secret_byte(size_t at)
+{
+	return (char)('A' + at % 16 * 7 % 26);
+}
+
+static void write_secret(void *unused)
+{
+	char *secret = private_memory(SECRET_LEN);
+
+	(void)unused;
+	for (size_t at = 0; at < SECRET_LEN; at++)
+		secret[at] = secret_byte(at);
+	EXPECT(write(ends[0], secret, SECRET_LEN) > 0);
+}
+
+static bool is_in_host_memory(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	char line[512];
+	size_t matched = 0;
+
+	EXPECT(maps);
+	while (matched < 16 && fgets(line, sizeof(line), maps)) {
+		char *rest, *at = (char *)strtoul(line, &rest, 16), *end = (char *)strtoul(rest + 1, &rest, 16);
+
+		for (bool ours = !strncmp(rest, " rw-p", 5); ours && matched < 16 && at < end; at++)
+			matched = *at == secret_byte(matched) ? matched + 1 : *at == 'A';
+	}
+	fclose(maps);
+	return matched == 16;
+}
+
+LIBRARY_CASE(keeps_data_in_the_tenant)
+{
+	static char copy[64];
+
+	connect_ends(SOCK_STREAM);
+
+	pthread_t writer = start_thread(call_alice, (void *)write_secret);
+
+	await_outside(alice);
+	EXPECT(!is_in_host_memory());
+	EXPECT(read(ends[1], copy, sizeof(copy)) > 0 && is_in_host_memory() && !close(ends[1]));
+	join(writer);
+}
