@@ -31,6 +31,10 @@ MUST_USE int hold_pages(struct xpfo_tenant *tenant, struct piece piece);
 /* Frees pages that were handed out. It keeps them or returns them, and lets them be reused. */
 void hold_free(struct xpfo_tenant *tenant, struct piece piece);
 
+/* Lends pages to the stack, if they are free and can be held; and returns them to the system. */
+bool hold_for_stack(struct xpfo_tenant *tenant, struct piece piece);
+void hold_free_stack(struct xpfo_tenant *tenant, struct piece piece);
+
 /* A window or a long copy has ended, so pages that were freed under it can now be returned. */
 static inline void hold_unblocked(struct xpfo_tenant *tenant)
 {
@@ -43,6 +47,3 @@ void hold_age(struct xpfo_tenant *tenant);
 
 /* Returns up to quota cached pages, from the top. Needs upkeep too, as it drops the lock while it punches. */
 void hold_release(struct xpfo_tenant *tenant, size_t quota);
-
-/* Returns what stray accesses have brought into the tenant's holes. The caller holds no lock. */
-void hold_drop_strays(struct xpfo_tenant *tenant);

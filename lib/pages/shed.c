@@ -53,16 +53,17 @@ void shed_start_count(struct xpfo_tenant *tenant)
 
 void shed_fault_one_by_one(struct xpfo_tenant *tenant, bool wanted)
 {
-	if (wanted == tenant->visits.one_by_one ||
+	if ((wanted == tenant->visits.one_by_one && !(wanted && tenant->visits.outgrown)) ||
 	    (wanted && !(tenant->view.apart && pool_has(tenant->pool, XPFO_FEATURE_USERFAULTFD))))
 		return;
 	for (struct area *area = tenant->memory.areas; area; area = area->next) {
-		if (wanted && register_piece(tenant, area_piece(area, 0, area->reach), PAGE_HUGE))
+		if (wanted && register_piece(tenant, area_piece(area, 0, area->reach), PAGE_HUGE | PAGE_STACK))
 			return;
 		if (!wanted && !tenant->memory.protected)
 			register_forget(tenant, area_piece(area, 0, area->reach));
 	}
 	tenant->visits.one_by_one = wanted;
+	tenant->visits.outgrown = false;
 }
 
 /*

@@ -110,9 +110,12 @@ void tenant_dismantle(struct xpfo_tenant *tenant)
 	pthread_mutex_lock(&tenant->lock);
 	tenant->dead = true;
 	huge_note_end(tenant);
-	stacks_free_all(tenant);
+
+	size_t stack_pages = stacks_free_all(tenant);
+
 	gifts_free_all(tenant);
 	areas_free_all(tenant);
+	frames_uncharge(&tenant->pool->frames, stack_pages);
 	tenant_unlock_all(tenant);
 	pthread_mutex_unlock(&tenant->copying);
 	pool_remove(tenant->pool, tenant);
@@ -128,7 +131,8 @@ int xpfo_tenant_destroy(struct xpfo_tenant *tenant)
 
 	if (err)
 		return err;
-	thread_leave_if_exiting();
+	if (self.admitted == tenant)
+		thread_leave_if_exiting();
 	gate_lock();
 	err = gate_shut(tenant);
 	gate_unlock();
@@ -144,7 +148,8 @@ int xpfo_tenant_retire(struct xpfo_tenant *tenant, unsigned long long timeout_ns
 
 	if (err)
 		return err;
-	thread_leave_if_exiting();
+	if (self.admitted == tenant)
+		thread_leave_if_exiting();
 	/* The last thread to leave may destroy it. */
 	xpfo_tenant_ref(tenant);
 	if (!(err = gate_retire(tenant)) && (self.admitted == tenant || self.stepped_out_of == tenant))
