@@ -17,5 +17,6 @@ xpfo_bench = executable('xpfo-bench', testbed_untimed, link_with: testbed_timed,
 test('xpfo-bench', find_program('python3', required: wanted, disabler: true),
   args: [files('testbed/test_command.py'), xpfo_bench], suite: 'bench', timeout: 180)
 
+subdir('blocking')
 subdir('peers')
 subdir('server')

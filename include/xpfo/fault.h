@@ -148,7 +148,8 @@ XPFO_API int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len);
  * whether that is one of the wrappers or their helpers. Async-signal-safe after the first call.
  *
  * Returns 0 if it may, or the thread is in no tenant; -EDEADLK if the wait is that of libxpfo, libc, an allocator, a
- * signal handler or a clean-up; or -EBUSY in a callback from libc or the loader, which may hold a lock meanwhile.
+ * signal handler or a clean-up; -EPERM if it is some other wait of the library that provides malloc; or -EBUSY in a
+ * callback from libc or the loader, which may hold a lock meanwhile.
  */
 XPFO_API XPFO_MUST_USE int xpfo_outside_check(bool (*is_wrapper)(const void *function));
 

@@ -162,6 +162,8 @@ int xpfo_outside_check(bool (*is_wrapper)(const void *function))
 	self.finding_caller = false;
 	if (caller == OS_RUNTIME)
 		return fail(EDEADLK, "neither libxpfo, libc, an allocator nor a signal handler can step outside");
+	if (caller == OS_PROVIDER)
+		return fail(EPERM, "the caller is the library that provides malloc");
 	return caller == OS_CALLBACK ? fail(EBUSY, "libc has called the program back, and may hold a lock") : 0;
 }
 

@@ -7,14 +7,12 @@
 #include <sys/auxv.h>
 #include <unwind.h>
 
+#include "os/switch.h"
 #include "os/tools.h"
 #include "os/unwind.h"
 
 /* Handlers and allocators are shallow, and a walk costs time for each frame. */
 #define MOST_FRAMES 64
-
-/* os_stay_run() starts this far below the top of a stack. */
-#define TOP_GAP 16
 
 /* In switch.S. */
 extern HIDDEN const char os_diversion[];
@@ -25,7 +23,7 @@ WEAK void tc_malloc(void);
 WEAK void mi_malloc(void);
 WEAK void __sanitizer_get_heap_size(void);
 
-static struct range libc[2], allocators[4];
+static struct range libc[2], allocators[3], provider;
 
 void os_callers_init(void)
 {
@@ -36,7 +34,7 @@ void os_callers_init(void)
 	allocators[2] = os_code_around((uintptr_t)mi_malloc);
 	/* A sanitizer's library provides malloc, but its calls are the program's, passed on. */
 	if (!__sanitizer_get_heap_size)
-		allocators[3] = os_code_around((uintptr_t)malloc);
+		provider = os_code_around((uintptr_t)malloc);
 }
 
 static bool lies_in(uintptr_t pc, const struct range *code, size_t n)
@@ -50,11 +48,12 @@ struct walk {
 	bool (*is_wrapper)(const void *function);
 	struct os_bounds bounds;
 	unsigned depth;      /* 0 until the innermost wrapper */
+	unsigned wrappers;   /* how many of those frames are wrappers' */
 	unsigned under_libc; /* frames from the first of libc's on, but for libc's own */
 	bool calls_wrapper;  /* the next frame does */
 	bool own;            /* the last frame was libxpfo's, and called a wrapper */
 	bool bounded;        /* it has come to where libxpfo called the program */
-	bool in_runtime;
+	bool in_provider, in_runtime;
 };
 
 static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
@@ -67,7 +66,7 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 	/* The last frame began a guarded call, whose function ended in a tail call. */
 	if (sp == walk->bounds.base)
 		walk->own = false;
-	walk->bounded = sp == walk->bounds.base || offset_from(sp, walk->bounds.top) <= TOP_GAP ||
+	walk->bounded = sp == walk->bounds.base || offset_from(sp, walk->bounds.top) <= OS_STAY_GAP ||
 	                pc == (uintptr_t)os_diversion || function == (uintptr_t)os_call_program;
 	if (!pc || walk->own || walk->bounded)
 		return _URC_END_OF_STACK;
@@ -78,11 +77,13 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 		return _URC_NO_REASON;
 	if (walk->calls_wrapper && !wraps) {
 		walk->own = os_is_libxpfo(pc);
+		walk->in_provider |= walk->depth == walk->wrappers && lies_in(pc, &provider, 1);
 		walk->in_runtime = in_libc || lies_in(pc, allocators, ARRAY_LEN(allocators));
 	}
 	walk->in_runtime |= interrupted || os_is_allocator(function);
 	walk->under_libc += walk->under_libc ? !in_libc : in_libc;
 	walk->calls_wrapper = wraps;
+	walk->wrappers += wraps;
 	return walk->in_runtime || ++walk->depth > MOST_FRAMES ? _URC_END_OF_STACK : _URC_NO_REASON;
 }
 
@@ -93,6 +94,8 @@ enum os_caller os_caller_of(bool (*is_wrapper)(const void *function), struct os_
 	_Unwind_Backtrace(visit, &walk);
 	if (walk.own || walk.in_runtime || !walk.depth)
 		return OS_RUNTIME;
+	if (walk.in_provider)
+		return OS_PROVIDER;
 	/* libc also starts main(), threads and fibers. At most the program's entry point then lies under it. */
 	return walk.under_libc > (walk.bounded ? 0 : 2) ? OS_CALLBACK : OS_PROGRAM;
 }

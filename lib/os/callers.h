@@ -10,6 +10,7 @@ void os_callers_init(void);
 enum os_caller {
 	OS_PROGRAM,
 	OS_CALLBACK, /* the program, called back by libc or the loader, which may hold a lock */
+	OS_PROVIDER, /* the library that provides malloc, unless it is known to be allocating */
 	OS_RUNTIME,  /* libxpfo, libc, an allocator or a signal handler */
 };
 

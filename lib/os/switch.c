@@ -126,8 +126,7 @@ static UNSEEN NOINLINE void travel_watched(struct trip trip, char *top, void **o
 
 void os_stay_run(struct os_stay *stay, void (*fn)(void *arg), void *arg)
 {
-	/* The heap begins right above, and a short underflow from it should not find a return address. */
-	char *top = stay->top - 4 * RED_ZONE;
+	char *top = stay->top - OS_STAY_GAP;
 
 	if (is_watched())
 		travel_watched((struct trip){stay, fn, arg, false}, top, &stay->home_sp);

@@ -26,6 +26,9 @@ struct os_stay {
 void os_stay_begin(struct os_stay *stay);
 void os_stay_end(struct os_stay *stay);
 
+/* Left unused at the top. The heap begins right above, and a short underflow should not find a return address. */
+#define OS_STAY_GAP 512
+
 /* Runs fn on that stack. Of the registers, nothing passes either way but arg. */
 void os_stay_run(struct os_stay *stay, void (*fn)(void *arg), void *arg);
 

@@ -57,7 +57,7 @@ static int wait_inside(pthread_cond_t *cond, pthread_mutex_t *mutex, struct dead
 {
 	struct condition job = {cond, mutex, deadline, false, 0};
 
-	if (!may_step_out(FOR_LOCK))
+	if (!may_step_out(FOR_CONDITION))
 		return wait_in_libc(&job);
 	/* Even past its deadline it lets go of the mutex, and must not wait inside to get it back. */
 	if (is_private(cond) || is_private(mutex))

@@ -20,12 +20,13 @@ libxpfo_blocking = shared_library('xpfo-blocking',
   # The headers must not rename the wrappers, nor let the compiler drop their checks for NULL. For exceptions, see
   # run_cancellable().
   c_args: ['-U_FORTIFY_SOURCE', '-U_FILE_OFFSET_BITS', '-fno-delete-null-pointer-checks', '-fno-exceptions',
-    '-fasynchronous-unwind-tables', '-fno-plt'],
+    '-fasynchronous-unwind-tables', '-fno-plt', '-fno-sanitize=all'],
   include_directories: [public_include, private_include],
   link_with: libxpfo,
   link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
   dependencies: threads,
   gnu_symbol_visibility: 'hidden',
+  install_rpath: '$ORIGIN',
   version: meson.project_version(),
   install: true,
 )

@@ -34,7 +34,9 @@ bool may_step_out(enum wait_for what)
 	int saved = errno, err = xpfo_outside_check(is_wrapper);
 
 	errno = saved;
-	return what == FOR_LOCK ? !err || err == -EBUSY : !err && !streams_locked;
+	if (what == FOR_EVENT)
+		return !err && !streams_locked;
+	return !err || err == -EBUSY || (err == -EPERM && what == FOR_CONDITION);
 }
 
 void run_wait(bool out, void (*fn)(void *arg), void *arg, size_t len)

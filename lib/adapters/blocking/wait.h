@@ -23,10 +23,11 @@ static inline bool is_private(const volatile void *addr)
 	return xpfo_owner((const void *)addr);
 }
 
-/* A lock's holder may be outside, and could not come back while a waiter stayed inside. */
+/* Each steps out from more places than the last. */
 enum wait_for {
 	FOR_EVENT,
-	FOR_LOCK,
+	FOR_LOCK,      /* its holder may be outside, and could not come back while a waiter stayed inside */
+	FOR_CONDITION, /* no allocator waits for one, but xpfo-malloc does, for another thread's initialiser */
 };
 
 /* Whether the wrapper that is running may wait outside. It leaves errno alone. */
