@@ -61,6 +61,7 @@ xpfo_sources = files(
   'pages/reach.c',
   'pages/reclaim.c',
   'pages/register.c',
+  'pages/sharing.c',
   'pages/shed.c',
   'pages/stack.c',
   'pages/view.c',

@@ -175,7 +175,8 @@ static void compare_quick_calls(void)
 	char path[] = "/tmp/xpfo-bench-XXXXXX";
 
 	CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, calls[0].ends) && !pipe(calls[1].ends));
-	CHECK((calls[2].ends[1] = mkstemp(path)) >= 0 && (calls[2].ends[0] = open(path, O_RDONLY)) >= 0 && !unlink(path));
+	CHECK((calls[2].ends[1] = mkstemp(path)) >= 0 && (calls[2].ends[0] = open(path, O_RDONLY)) >= 0 &&
+	      !unlink(path));
 	for (struct quick *quick = calls; quick < calls + sizeof(calls) / sizeof(*calls); quick++) {
 		double ns[2][ROUNDS];
 

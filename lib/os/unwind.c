@@ -154,6 +154,11 @@ __attribute__((no_sanitize("address"))) static uintptr_t *find_return(struct wal
 }
 #endif
 
+const void *os_pc_of(const ucontext_t *context)
+{
+	return (const void *)PC_OF(context);
+}
+
 static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 {
 	struct walk *walk = arg;

@@ -20,6 +20,9 @@ bool os_is_libxpfo(uintptr_t pc);
 /* Whether this is the start of malloc or one of its kin. */
 bool os_is_allocator(uintptr_t function);
 
+/* The instruction that was interrupted. */
+const void *os_pc_of(const ucontext_t *context);
+
 /* What lies between the interrupted instruction and a given frame. */
 struct os_frames {
 	bool in_runtime; /* the instruction is the runtime's */

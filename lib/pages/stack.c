@@ -212,7 +212,7 @@ static int claim_empty(struct xpfo_tenant *tenant, struct stack *stack)
 	return 0;
 }
 
-static int add(struct xpfo_tenant *tenant, struct stack **link)
+static int add(struct xpfo_tenant *tenant, _Atomic(struct stack *) *link)
 {
 	struct stack *stack = own_calloc(1, sizeof(*stack));
 	int err = stack ? os_mappings_take() : fail_no_memory();
@@ -272,7 +272,7 @@ int stack_show(struct xpfo_tenant *tenant, struct stack *stack)
 void stack_hide(struct xpfo_tenant *tenant, struct stack *stack)
 {
 	size_t reserve = stack->reserve_open ? STACK_RESERVE : 0;
-	size_t len = reserve + (is_first(tenant, stack) ? 0 : tenant->stack_bytes);
+	size_t len = reserve + (is_first(tenant, stack) || stack->shared ? 0 : tenant->stack_bytes);
 
 	if (unlikely(len))
 		os_protect_surely(floor_of(tenant, stack) - reserve, len, OS_CLOSED, tenant->entry.key);
@@ -291,6 +291,7 @@ void stack_release(struct xpfo_tenant *tenant, struct stack *stack)
 	bool wipe = tenant->flags & (XPFO_TENANT_WIPE | XPFO_TENANT_LOCK) || stack->reserve_open;
 	bool capped = tenant->pool->opts.max_bytes;
 
+	store_relaxed(&stack->shared, false);
 	stack_hide(tenant, stack);
 	stack->reserve_open = false;
 	tools_release(stack);

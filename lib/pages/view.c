@@ -9,6 +9,7 @@
 
 #include "os/mappings.h"
 #include "os/spare.h"
+#include "pages/sharing.h"
 
 static bool is_open(const struct xpfo_tenant *tenant)
 {
@@ -112,6 +113,7 @@ void view_close(struct xpfo_tenant *tenant)
 	for (size_t i = 0; i < tenant->memory.gifts.count; i++)
 		os_protect_surely(tenant->memory.gifts.at[i].start, tenant->memory.gifts.at[i].len, OS_CLOSED,
 		                  tenant->entry.key);
+	shared_stacks_close(tenant);
 	if (tenant->view.spares)
 		os_spares_release(tenant->view.spares);
 	tenant->view.spares = 0;
@@ -131,7 +133,7 @@ int view_open(struct xpfo_tenant *tenant)
 		err = open_piece(tenant, area_piece(area, 0, area->reach));
 	for (size_t i = 0; i < tenant->memory.gifts.count && !err; i++)
 		err = open_piece(tenant, piece_of_gift(tenant->memory.gifts.at[i]));
-	if (unlikely(err))
+	if (unlikely(err || (err = shared_stacks_open(tenant))))
 		view_close(tenant);
 	return err;
 }

@@ -18,7 +18,8 @@ static inline bool view_is_one_range(const struct xpfo_tenant *tenant)
 	const struct area *area = tenant->memory.areas;
 
 	return !area->next && (area->reach || tenant->view.below) &&
-	       !(area->away | tenant->memory.gifts.count | tenant->view.spares | tenant->memory.protected);
+	       !(area->away | tenant->memory.gifts.count | tenant->view.spares | tenant->memory.protected |
+	         load_relaxed(&tenant->view.shares_stacks));
 }
 
 static inline int view_protect_range(const struct xpfo_tenant *tenant, enum os_access access)

@@ -39,10 +39,11 @@ enum stack_state {
 
 /* See pages/stack.h. */
 struct stack {
-	struct stack *next;
+	_Atomic(struct stack *) next;
 	struct extent *extent;
 	_Atomic enum stack_state state; /* leaves EMPTY and returns to it under the lock */
 	bool reserve_open;              /* its thread's to change */
+	atomic_bool shared;             /* see pages/sharing.h */
 	uint32_t head;                  /* bytes of it that lie in the first area */
 	uint32_t charged;               /* pages of the rest */
 };
@@ -76,12 +77,13 @@ struct tenant_memory {
 struct tenant_view {
 	size_t below; /* bytes of its first stack that open with its first area */
 	atomic_bool open;
-	atomic_bool apart; /* it has mappings of its own */
-	bool needs_split;  /* it has grown since it got them */
-	bool soft;         /* its write-protection is by mprotect */
-	unsigned entered;  /* threads that keep it open; unused with keys */
-	unsigned spares;   /* reserved for closing it */
-	unsigned ranges;   /* at most this many calls open it */
+	atomic_bool apart;         /* it has mappings of its own */
+	atomic_bool shares_stacks; /* it has ever done so: see pages/sharing.h */
+	bool needs_split;          /* it has grown since it got them */
+	bool soft;                 /* its write-protection is by mprotect */
+	unsigned entered;          /* threads that keep it open; unused with keys */
+	unsigned spares;           /* reserved for closing it */
+	unsigned ranges;           /* at most this many calls open it */
 };
 
 /* What its visits touch: see shed.h. */

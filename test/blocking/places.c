@@ -234,6 +234,60 @@ LIBRARY_CASE(holds_locks_across_waits)
 	join(second);
 }
 
+static struct meeting {
+	sem_t done;
+	char data[8];
+} *_Atomic meeting;
+
+static void wait_on_own_stack(void *unused)
+{
+	struct meeting local = {0};
+
+	(void)unused;
+	EXPECT(!sem_init(&local.done, 0, 0));
+	meeting = &local;
+	EXPECT(!sem_wait(&local.done) && !strcmp(local.data, "hello"));
+}
+
+static void fill_the_others_stack(void *unused)
+{
+	(void)unused;
+	EXPECT(!meeting->data[0] && read(ends[0], meeting->data, 5) == 5 && !sem_post(&meeting->done));
+}
+
+static void check_closed(void *unused)
+{
+	(void)unused;
+	EXPECT(write(ends[0], meeting->data, 1) < 0 && errno == EFAULT);
+}
+
+static void await_post_inside(void *unused)
+{
+	(void)unused;
+	await_post();
+}
+
+/* The first thread has the stack that opens with the tenant, so the second's does not. */
+LIBRARY_CASE(shares_a_further_stack_within_its_tenant)
+{
+	void (*calls[])(void *arg) = {await_post_inside, wait_on_own_stack, fill_the_others_stack};
+	pthread_t threads[3];
+
+	connect_ends(SOCK_STREAM);
+	EXPECT(!sem_init(&sem, 0, 0));
+	for (unsigned i = 0; i < 3; i++) {
+		threads[i] = start_thread(call_alice, (void *)calls[i]);
+		while (stats_of(alice).outside <= i)
+			usleep(100);
+	}
+	call_bob((void *)check_closed);
+	say_hello();
+	post_twice();
+	for (int i = 0; i < 3; i++)
+		join(threads[i]);
+	call_alice((void *)check_closed);
+}
+
 static void unlock_if_held(void *lock)
 {
 	pthread_mutex_unlock(lock);
