@@ -1,6 +1,10 @@
 # SPDX-License-Identifier: MIT
 # libxpfo-blocking. It is shared only, as it finds the functions that it wraps through the dynamic loader.
 
+cond_version = host_machine.cpu_family() == 'x86_64' ? 'GLIBC_2.3.2' : 'GLIBC_2.17'
+blocking_sym = configure_file(input: 'blocking.sym.in', output: 'blocking.sym',
+  configuration: {'VERSION': cond_version})
+
 libxpfo_blocking = shared_library('xpfo-blocking',
   'c11.c',
   'children.c',
@@ -23,7 +27,9 @@ libxpfo_blocking = shared_library('xpfo-blocking',
     '-fasynchronous-unwind-tables', '-fno-plt', '-fno-sanitize=all'],
   include_directories: [public_include, private_include],
   link_with: libxpfo,
-  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
+  link_args: ['-Wl,--version-script=' + meson.current_build_dir() / 'blocking.sym', '-Wl,-z,nodelete',
+    '-Wl,-Bsymbolic-functions'],
+  link_depends: blocking_sym,
   dependencies: threads,
   gnu_symbol_visibility: 'hidden',
   install_rpath: '$ORIGIN',
