@@ -107,7 +107,7 @@ bool os_is_libxpfo(uintptr_t pc)
 
 bool os_is_allocator(uintptr_t function)
 {
-	return is_among(function, runtime.allocators, ARRAY_LEN(runtime.allocators));
+	return function && is_among(function, runtime.allocators, ARRAY_LEN(runtime.allocators));
 }
 
 struct walk {

@@ -124,7 +124,7 @@ static int await_private_count(const struct counting *job)
 	for (;;) {
 		WITH_TICKET(ticket, job->sem);
 
-		if (!sem_trywait(job->sem))
+		if (!LIBC(sem_trywait)(job->sem))
 			return 0;
 
 		int err = park(&ticket, &job->deadline, true);
@@ -140,7 +140,7 @@ static int count_down_inside(sem_t *sem, struct deadline deadline)
 	int saved = errno;
 
 	pthread_testcancel();
-	if (!sem_trywait(sem))
+	if (!LIBC(sem_trywait)(sem))
 		return 0;
 
 	bool out = !deadline_has_passed(&deadline) && may_step_out(FOR_LOCK);

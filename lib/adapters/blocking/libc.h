@@ -24,6 +24,7 @@
 /* Marks the definition of a function of libc's. */
 #define WRAPPER __attribute__((visibility("default")))
 
+/* The last two rows have no wrappers. A sanitizer that saw those calls would count a lock as taken twice. */
 /* clang-format off */
 #define FOR_EACH_WRAPPED(X) \
 	X(read) X(readv) X(recv) X(recvfrom) X(recvmsg) X(recvmmsg) X(setsockopt) \
@@ -41,7 +42,9 @@
 	X(flock) X(flockfile) X(ftrylockfile) X(funlockfile) X(syscall) \
 	X(pthread_join) X(pthread_timedjoin_np) X(pthread_clockjoin_np) \
 	X(wait) X(waitpid) X(wait3) X(wait4) X(waitid) \
-	X(sigaction) X(signal) X(sysv_signal)
+	X(sigaction) X(signal) X(sysv_signal) \
+	X(pthread_mutex_trylock) X(pthread_rwlock_tryrdlock) X(pthread_rwlock_trywrlock) X(pthread_spin_trylock) \
+	X(sem_trywait) X(pthread_tryjoin_np)
 /* clang-format on */
 
 #define AS_INDEX(name) WRAPPED_##name,

@@ -23,7 +23,7 @@ struct lock_kind {
 
 static int try_mutex(void *lock)
 {
-	return pthread_mutex_trylock(lock);
+	return LIBC(pthread_mutex_trylock)(lock);
 }
 
 static int take_mutex(void *lock, const struct deadline *until)
@@ -40,7 +40,7 @@ static int release_mutex(void *lock)
 
 static int try_reading(void *lock)
 {
-	return pthread_rwlock_tryrdlock(lock);
+	return LIBC(pthread_rwlock_tryrdlock)(lock);
 }
 
 static int take_reading(void *lock, const struct deadline *until)
@@ -52,7 +52,7 @@ static int take_reading(void *lock, const struct deadline *until)
 
 static int try_writing(void *lock)
 {
-	return pthread_rwlock_trywrlock(lock);
+	return LIBC(pthread_rwlock_trywrlock)(lock);
 }
 
 static int take_writing(void *lock, const struct deadline *until)
@@ -228,7 +228,7 @@ WRAPPER int pthread_spin_lock(pthread_spinlock_t *lock)
 {
 	if (!in_tenant())
 		return LIBC(pthread_spin_lock)(lock);
-	for (unsigned spin = 1; pthread_spin_trylock(lock); spin++) {
+	for (unsigned spin = 1; LIBC(pthread_spin_trylock)(lock); spin++) {
 		relax();
 		if (spin % SPINS == 0)
 			sched_yield();
