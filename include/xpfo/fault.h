@@ -136,16 +136,18 @@ XPFO_API void xpfo_hold_end(void);
  * that the thread holds stays open, and keeps other tenants waiting. In a guarded call, a violation in fn ends that
  * call.
  *
- * Returns 0. Without calling fn, it returns -ENOMEM if there is no memory for the copy, or -EDEADLK in a clean-up or on
- * an alternate signal stack. A child that fn makes must exit or exec within fn. If the process stays at
- * vm.max_map_count for 10 seconds, so that the tenant cannot open again, it aborts.
+ * Returns 0. Without calling fn, it returns -ENOMEM if there is no memory for the copy, or -EDEADLK in a clean-up, on
+ * an alternate signal stack, or on a fiber in tenant memory that no guarded call has switched stacks for. A child that
+ * fn makes must exit or exec within fn. If the process stays at vm.max_map_count for 10 seconds, so that the tenant
+ * cannot open again, it aborts.
  */
 XPFO_API int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len);
 
 /*
  * For a library that wraps calls which wait, as xpfo-blocking does: tells whether the wrapper that is running may use
  * xpfo_outside(), by looking at the 64 frames under it. is_wrapper is given the start of a frame's function, and says
- * whether that is one of the wrappers or their helpers. Async-signal-safe after the first call.
+ * whether that is one of the wrappers or their helpers. It leaves xpfo_last_error() alone, and is async-signal-safe
+ * after the first call.
  *
  * Returns 0 if it may, or the thread is in no tenant; -EDEADLK if the wait is that of libxpfo, libc, an allocator, a
  * signal handler or a clean-up; -EPERM if it is some other wait of the library that provides malloc; or -EBUSY in a

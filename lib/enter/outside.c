@@ -132,39 +132,43 @@ static void step_out(struct outing *outing, void *arg)
 		memcpy(arg, outing->copy, outing->len);
 }
 
-static int check_place(const struct guard *guard)
+/* Why the thread cannot leave from where it is, or NULL. */
+static const char *obstacle(const struct guard *guard)
 {
 	/*
 	 * On another stack the kernel would think the alternate one free, and write the next frame over the caller's. A
 	 * call that is to end as libc or a wrapper returns has no hold yet, and may need to wait before it can.
 	 */
 	if (os_altstack_is_current() || (guard && guard->fault.kind && guard->holds))
-		return fail(EDEADLK, "neither a signal handler nor a call that is being abandoned can step outside");
-	return 0;
+		return "neither a signal handler nor a call that is being abandoned can step outside";
+	if (!self.lease && xpfo_owner(__builtin_frame_address(0)))
+		return "the thread is on a fiber in tenant memory, and only a guarded call knows the way to its own stack";
+	return NULL;
 }
 
+/* It sets no last error, as it also runs when libxpfo waits for a lock on the way out of a call that has failed. */
 int xpfo_outside_check(bool (*is_wrapper)(const void *function))
 {
+	static const int results[] = {[OS_CALLBACK] = -EBUSY, [OS_PROVIDER] = -EPERM, [OS_RUNTIME] = -EDEADLK};
 	struct guard *guard = guard_current();
-	int err = is_wrapper ? check_place(guard) : fail_null();
 
-	if (err)
-		return err;
-	/* The unwinder may wait for a lock of its own. */
-	if (self.finding_caller)
-		return fail(EDEADLK, "the unwinder cannot step outside");
-	self.finding_caller = true;
+	if (!is_wrapper)
+		return fail_null();
 	signals_find_runtime();
+	if (!thread_tenant())
+		return 0;
+	/* The unwinder may wait for a lock of its own. */
+	if (self.finding_caller || obstacle(guard))
+		return -EDEADLK;
 
 	struct os_bounds bounds = {guard ? guard->base : NULL, self.lease ? self.lease->stay.top : NULL};
-	enum os_caller caller = thread_tenant() ? os_caller_of(is_wrapper, bounds) : OS_PROGRAM;
+
+	self.finding_caller = true;
+
+	enum os_caller caller = os_caller_of(is_wrapper, bounds);
 
 	self.finding_caller = false;
-	if (caller == OS_RUNTIME)
-		return fail(EDEADLK, "neither libxpfo, libc, an allocator nor a signal handler can step outside");
-	if (caller == OS_PROVIDER)
-		return fail(EPERM, "the caller is the library that provides malloc");
-	return caller == OS_CALLBACK ? fail(EBUSY, "libc has called the program back, and may hold a lock") : 0;
+	return results[caller];
 }
 
 int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len)
@@ -180,10 +184,10 @@ int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len)
 		return 0;
 	}
 
-	int err = check_place(guard);
+	const char *why = obstacle(guard);
 
-	if (err)
-		return err;
+	if (why)
+		return fail(EDEADLK, why);
 
 	struct outing *outing = len < SIZE_MAX / 2 ? own_malloc(sizeof(*outing) + len) : NULL;
 
@@ -201,7 +205,8 @@ int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len)
 	};
 
 	/* The copies may fault. */
-	err = guard ? xpfo_cleanup_push(discard, outing) : 0;
+	int err = guard ? xpfo_cleanup_push(discard, outing) : 0;
+
 	if (!err) {
 		step_out(outing, arg);
 		err = outing->err;

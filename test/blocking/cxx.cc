@@ -7,6 +7,7 @@
 #include <thread>
 #include <unistd.h>
 #include <xpfo/fault.h>
+#include <xpfo/hooks.h>
 
 namespace
 {
@@ -24,6 +25,17 @@ void expect(bool holds, const char *what)
 template <class Fn> void call(xpfo_tenant *tenant, Fn fn)
 {
 	expect(!xpfo_call(tenant, [](void *arg) { (*static_cast<Fn *>(arg))(); }, &fn, nullptr), "a call that returns");
+}
+
+// With xpfo-malloc, it would otherwise start inside the tenant.
+template <class Fn> std::thread start_outside(Fn fn)
+{
+	xpfo_host_scope_begin();
+
+	std::thread thread(fn);
+
+	xpfo_host_scope_end();
+	return thread;
 }
 
 bool has_stepped_out(xpfo_tenant *tenant)
@@ -52,7 +64,7 @@ void wait_and_join()
 	expect(!changed.wait_for(lock, std::chrono::milliseconds(1), [&] { return ready; }), "a timeout");
 
 	// Its captures are in host memory, and it follows them only once it is inside.
-	std::thread other([&mutex, &changed, &ready] {
+	std::thread other = start_outside([&mutex, &changed, &ready] {
 		call(bob, [] {});
 		call(alice, [&] {
 			std::lock_guard held(mutex);
@@ -71,7 +83,7 @@ void wait_and_join()
 // Whoever runs this in alice stays until a thread in bob has had to wait for it.
 int wait_for_follower(std::thread &follower, void (*again)(std::thread &))
 {
-	follower = std::thread([&follower, again] { call(bob, [&] { again(follower); }); });
+	follower = start_outside([&follower, again] { call(bob, [&] { again(follower); }); });
 	sleep_until_out_of(bob);
 	return 1;
 }

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <sys/wait.h>
+#include <xpfo/hooks.h>
 
 struct xpfo_pool *pool;
 struct xpfo_tenant *alice, *bob;
@@ -81,7 +82,10 @@ pthread_t start_thread(void *(*run)(void *arg), void *arg)
 {
 	pthread_t thread;
 
+	/* With xpfo-malloc, it would start inside the tenant. */
+	xpfo_host_scope_begin();
 	EXPECT(!pthread_create(&thread, NULL, run, arg));
+	xpfo_host_scope_end();
 	return thread;
 }
 

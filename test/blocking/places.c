@@ -3,6 +3,7 @@
 #include "cases.h"
 
 #include <link.h>
+#include <ucontext.h>
 #include <xpfo/batch.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -121,6 +122,24 @@ LIBRARY_CASE(stays_inside_for_the_runtime)
 	}
 	EXPECT(!steps_of(be_called_back, 0) && !steps_of(nap_with_a_stream, 0) && !steps_of(allocate_slowly, 0));
 	EXPECT(steps_of(nap_with_argument, 0) == 1 && !steps_of(crash_with_cleanup, 0));
+}
+
+static void nap_on_a_fiber(void *unused)
+{
+	ucontext_t back, fiber;
+
+	(void)unused;
+	EXPECT(!getcontext(&fiber));
+	fiber.uc_stack = (stack_t){.ss_sp = private_memory(65536), .ss_size = 65536};
+	fiber.uc_link = &back;
+	makecontext(&fiber, nap, 0);
+	EXPECT(!swapcontext(&back, &fiber));
+}
+
+LIBRARY_CASE(keeps_its_own_stack_open)
+{
+	EXPECT(steps_of(nap_on_a_fiber, 0) == 1 && !steps_of(nap_on_a_fiber, XPFO_CALL_SHARED_STACK));
+	EXPECT(!stats_of(alice).retired);
 }
 
 static void use_the_library(void *unused)

@@ -76,9 +76,14 @@ WRAPPER int pthread_cond_wait(pthread_cond_t *cond, pthread_mutex_t *mutex)
 WRAPPER int pthread_cond_clockwait(pthread_cond_t *cond, pthread_mutex_t *mutex, clockid_t clock,
                                    const struct timespec *at)
 {
-	if (!in_tenant() || !is_deadline(clock, at))
+	if (!in_tenant())
 		return LIBC(pthread_cond_clockwait)(cond, mutex, clock, at);
-	return wait_inside(cond, mutex, deadline_at(clock, at));
+
+	/* A clock is past its first second, and the kernel takes no time before zero. */
+	struct timespec time = {at->tv_sec > 0 ? at->tv_sec : 1, at->tv_nsec};
+
+	return is_deadline(clock, &time) ? wait_inside(cond, mutex, deadline_at(clock, &time))
+	                                 : LIBC(pthread_cond_clockwait)(cond, mutex, clock, at);
 }
 
 WRAPPER int pthread_cond_timedwait(pthread_cond_t *cond, pthread_mutex_t *mutex, const struct timespec *at)
