@@ -119,17 +119,17 @@ static void go(void *arg)
 		*outing->fault = guard.fault;
 }
 
-static void step_out(struct outing *outing, void *arg)
+static void step_out(struct outing *outing, void *arg, size_t len)
 {
-	if (outing->len)
-		memcpy(outing->copy, arg, outing->len);
+	if (len)
+		memcpy(outing->copy, arg, len);
 	private_visit_home(go, outing);
 	if (outing->err)
 		return;
 	if (outing->abandoned)
 		guard_abandon();
-	if (outing->len)
-		memcpy(arg, outing->copy, outing->len);
+	if (len)
+		memcpy(arg, outing->copy, len);
 }
 
 /* Why the thread cannot leave from where it is, or NULL. */
@@ -208,7 +208,7 @@ int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len)
 	int err = guard ? xpfo_cleanup_push(discard, outing) : 0;
 
 	if (!err) {
-		step_out(outing, arg);
+		step_out(outing, arg, len);
 		err = outing->err;
 		saved = outing->fn_errno;
 		if (guard)

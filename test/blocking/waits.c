@@ -20,7 +20,7 @@ static void consume(void)
 /* Blocks SIGUSR1, and returns a mask that lets it in. */
 static sigset_t block_interrupts(void)
 {
-	sigset_t one, before;
+	sigset_t one, before = {0};
 
 	EXPECT(!sigemptyset(&one) && !sigaddset(&one, SIGUSR1) && !pthread_sigmask(SIG_BLOCK, &one, &before));
 	return before;
