@@ -62,6 +62,7 @@ xpfo_sources = files(
   'pages/reach.c',
   'pages/reclaim.c',
   'pages/register.c',
+  'pages/sharing.c',
   'pages/shed.c',
   'pages/stack.c',
   'pages/view.c',
@@ -83,6 +84,7 @@ xpfo_sources = files(
 
   'os/altstack.c',
   'os/bell.c',
+  'os/callers.c',
   'os/cgroup.c',
   'os/child.c',
   'os/fd.c',
@@ -172,3 +174,4 @@ meson.override_dependency('xpfo', xpfo_dep)
 
 subdir('adapters')
 subdir('adapters/malloc')
+subdir('adapters/blocking')

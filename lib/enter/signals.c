@@ -13,9 +13,11 @@
 #include "enter/limit.h"
 #include "enter/private.h"
 #include "enter/thread.h"
+#include "os/callers.h"
 #include "os/process.h"
 #include "os/timer.h"
 #include "os/unwind.h"
+#include "pages/sharing.h"
 #include "pages/stack.h"
 
 /* On a stack whose bounds are not known, a fault this close to the stack pointer is taken for an overflow. */
@@ -128,6 +130,10 @@ static enum os_verdict on_fault(struct guard *guard, const struct os_signal *sig
 	if (lease && addr < lease->stay.floor &&
 	    offset_from(addr, lease->stay.top) <= lease->stack->head + extent_preamble(lease->stack->extent))
 		return on_overflow(guard, lease, signal);
+	/* It has followed a pointer to a local of another thread of its tenant, which has stepped out. */
+	if (thread_tenant() && signal->info->si_signo == SIGSEGV && signal->info->si_code == SEGV_ACCERR &&
+	    addr != os_pc_of(signal->context) && stack_share(self.tenant, addr))
+		return OS_RESUME;
 	return fault_in_pool(addr, signal->write) ? OS_DIE : on_crash(guard, signal);
 }
 
@@ -157,15 +163,21 @@ static enum os_verdict on_signal(const struct os_signal *signal)
 static void set_up(void)
 {
 	os_unwind_init(guard_abandon);
+	os_callers_init();
+}
+
+void signals_find_runtime(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, set_up);
 }
 
 int signals_catch(unsigned groups)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
 	if (likely(os_catches(groups)))
 		return 0;
-	pthread_once(&once, set_up);
+	signals_find_runtime();
 	return os_catch(groups, on_signal);
 }
 
