@@ -32,6 +32,7 @@ if lua.found() and libevent.found()
 endif
 
 subdir('retrofit')
+subdir('service')
 if cc.get_id() == 'clang' and get_option('b_sanitize').startswith('address')
   fuzz_example = executable('fuzz-harness', 'fuzz/harness.c',
     c_args: '-fsanitize=fuzzer',
