@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 // Keeps each tenant's notes, which come as XML or YAML, in a SQLite database of its own once a backend approves them.
 // It is ordinary blocking code. The call in serve() and two link flags put all of a request in its tenant's memory.
-#include "wire.h"
+#include "plumbing.h"
 
 #include <atomic>
 #include <err.h>
@@ -179,17 +179,20 @@ try {
 
 int main(int argc, char **argv)
 try {
-	const Ports ports(argc, argv);
+	const Options options(argc, argv);
 	static std::atomic<size_t> connections;
 
 	// What the libraries keep for the whole process must be made before there is a tenant to put it in.
 	xmlInitParser();
 	if (sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0) != SQLITE_OK || sqlite3_initialize() != SQLITE_OK)
 		throw std::runtime_error("SQLite cannot start");
-	xpfo_pool *pool = nullptr;
-	xpfo::check(xpfo_pool_create(nullptr, &pool));
+	xpfo_pool_opts opts{};
+	opts.size = sizeof(opts);
+	opts.hot_bytes = size_t{options.hot_mib} << 20;
+	xpfo_pool *pool = nullptr; // Like the tenants, it lasts as long as the process.
+	xpfo::check(xpfo_pool_create(&opts, &pool));
 
-	for (const Socket listener = Socket::listen(ports.own);;) {
+	for (const Socket listener = Socket::listen(options.port);;) {
 		Socket client = listener.accept();
 		if (connections == max_connections) {
 			client.write_last({"error", "", "too many connections"});
@@ -197,7 +200,7 @@ try {
 		}
 		connections++;
 		std::thread([=, client = std::move(client)] {
-			serve(pool, client, ports.backend);
+			serve(pool, client, options.backend);
 			connections--;
 		}).detach();
 	}

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The service's messages, over blocking sockets on loopback. Nothing here knows of libxpfo.
+// The service's options, and its messages over blocking sockets on loopback. Nothing here calls libxpfo.
 //
 // A message is a header of 64 bytes, "LENGTH VERB [TENANT]" padded with spaces, and then a body of that length. The
 // header's size is fixed so that the service can choose the tenant before it has read a byte of the body.
@@ -35,18 +35,21 @@ template <typename T> bool parse_number(std::string_view text, T &number)
 	return error == std::errc() && end == text.end();
 }
 
-struct Ports {
-	Ports(int argc, char **argv)
+struct Options {
+	Options(int argc, char **argv)
 	{
 		for (int i = 1; i < argc; i++) {
-			const std::string_view arg = argv[i], value = arg.substr(arg.find('=') + 1);
-			if (!(arg.starts_with("--port=") && parse_number(value, own)) &&
-			    !(arg.starts_with("--backend=") && parse_number(value, backend)))
-				throw std::runtime_error("usage: service [--port=PORT] [--backend=PORT]");
+			const std::string_view arg = argv[i];
+			const auto is = [&](std::string_view name, uint16_t &value) {
+				return arg.starts_with(name) && parse_number(arg.substr(name.size()), value);
+			};
+			if (!is("--port=", port) && !is("--backend=", backend) && !is("--hot-mib=", hot_mib))
+				throw std::runtime_error("usage: service [--port=PORT] [--backend=PORT] [--hot-mib=N]");
 		}
 	}
 
-	uint16_t own = 0, backend = 0;
+	uint16_t port = 0, backend = 0;
+	uint16_t hot_mib = 128; // A huge page makes a busy tenant cheaper to enter. This pays for 64 of them.
 };
 
 class Socket
