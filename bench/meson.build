@@ -20,3 +20,4 @@ test('xpfo-bench', find_program('python3', required: wanted, disabler: true),
 subdir('blocking')
 subdir('peers')
 subdir('server')
+subdir('service')

@@ -18,7 +18,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from harness import HERE, Server, memory_mib, parser, serve
+from harness import HERE, Server, cpu_seconds, memory_mib, parser, serve
 
 
 class Run(NamedTuple):
@@ -26,11 +26,6 @@ class Run(NamedTuple):
     p99_us: float
     busy: float  # the share of its CPU that the worker used; well under 1, the run measured wrk instead
     memory_mib: float
-
-
-def cpu_seconds(pid: str) -> float:
-    fields = Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def load(server: Server, cpu: int, tenants: int, connections: int, seconds: int) -> Run:

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: MIT
-"""Starts the example server on loopback, and reads what it and the kernel say about it."""
+"""Starts an example server on loopback, and reads what it and the kernel say about it."""
 
 import argparse
+import os
 import subprocess
 import sys
 import urllib.request
@@ -25,6 +26,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 class Server:
     url: str
     port: int
+    process: subprocess.Popen[str]
 
     def stats(self, subject: str) -> list[dict[str, str]]:
         """The lines of the statistics page about each "worker" or each "tenant"."""
@@ -34,18 +36,24 @@ class Server:
 
 
 @contextmanager
-def serve(*command: str | Path) -> Iterator[Server]:
-    with subprocess.Popen([*command, "--port=0"], stdout=subprocess.PIPE, text=True) as process:
+def serve(*command: str | Path, status: int = 0) -> Iterator[Server]:
+    """Runs a server, which must end with that status when it is told to stop."""
+    with subprocess.Popen([*command, "--port=0"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
             url = process.stdout.readline().removeprefix("listening on ").strip()
             if not url:
                 sys.exit("the server did not start")
-            yield Server(url, int(url.rstrip("/").rpartition(":")[2]))
+            yield Server(url, int(url.rstrip("/").rpartition(":")[2]), process)
         finally:
             process.terminate()
-    if process.returncode:
+    if process.returncode != status:
         sys.exit(f"the server ended with status {process.returncode}")
+
+
+def cpu_seconds(pid: str) -> float:
+    fields = Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def memory_mib(pid: str) -> float:
