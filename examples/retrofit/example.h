@@ -45,13 +45,4 @@ static inline struct xpfo_tenant *new_tenant(struct xpfo_pool *pool, const char 
 	return tenant;
 }
 
-/* Bytes that are left once a library has closed its objects are global state, which the next tenant would fault on. */
-static inline size_t heap_bytes(struct xpfo_tenant *tenant)
-{
-	struct xpfo_tenant_stats stats = {.size = sizeof(stats)};
-
-	must(xpfo_tenant_get_stats(tenant, &stats));
-	return stats.heap_bytes;
-}
-
 #endif

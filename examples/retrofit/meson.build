@@ -1,19 +1,9 @@
 # SPDX-License-Identifier: MIT
 # The programs of docs/retrofit.md. Each checks what it claims, so each is a test as well.
 
-retrofits = {
-  'fibers': threads,
-  'io_uring': liburing,
-  'sqlite': dependency('sqlite3', required: wanted),
-  'zlib': dependency('zlib', required: wanted),
-}
-foreach name, library : retrofits
-  if library.found()
-    # Sanitizers lose track of a stack that swapcontext() moves to another thread.
-    test('retrofit.' + name, executable(name, name + '.c', dependencies: [xpfo_dep, library]),
-      suite: name == 'fibers' ? 'nosan' : 'examples')
-  endif
-endforeach
+# Sanitizers lose track of a stack that swapcontext() moves to another thread.
+test('retrofit.fibers', executable('fibers', 'fibers.c', dependencies: [xpfo_dep, threads]), suite: 'nosan')
+test('retrofit.io_uring', executable('io_uring', 'io_uring.c', dependencies: [xpfo_dep, liburing]), suite: 'examples')
 
 if have_cpp
   test('retrofit.containers',
