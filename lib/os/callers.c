@@ -2,9 +2,7 @@
 /* Finding out, from the calling thread's frames, on whose behalf it is about to wait. */
 #include "os/callers.h"
 
-#include <link.h>
 #include <stdlib.h>
-#include <sys/auxv.h>
 #include <unwind.h>
 
 #include "os/switch.h"
@@ -23,25 +21,16 @@ WEAK void tc_malloc(void);
 WEAK void mi_malloc(void);
 WEAK void __sanitizer_get_heap_size(void);
 
-static struct range libc[2], allocators[3], provider;
+static struct range allocators[3], provider;
 
 void os_callers_init(void)
 {
-	libc[0] = os_code_around((uintptr_t)getauxval);
-	libc[1] = os_code_around(_r_debug.r_brk);
 	allocators[0] = os_code_around((uintptr_t)mallctl);
 	allocators[1] = os_code_around((uintptr_t)tc_malloc);
 	allocators[2] = os_code_around((uintptr_t)mi_malloc);
 	/* A sanitizer's library provides malloc, but its calls are the program's, passed on. */
 	if (!__sanitizer_get_heap_size)
 		provider = os_code_around((uintptr_t)malloc);
-}
-
-static bool lies_in(uintptr_t pc, const struct range *code, size_t n)
-{
-	while (n && offset_from(code[n - 1].start, (void *)pc) >= code[n - 1].len)
-		n--;
-	return n;
 }
 
 struct walk {
@@ -71,14 +60,14 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 	if (!pc || walk->own || walk->bounded)
 		return _URC_END_OF_STACK;
 
-	bool wraps = walk->is_wrapper((const void *)function), in_libc = lies_in(pc, libc, ARRAY_LEN(libc));
+	bool wraps = walk->is_wrapper((const void *)function), in_libc = os_is_libc(pc);
 
 	if (!walk->depth && !wraps)
 		return _URC_NO_REASON;
 	if (walk->calls_wrapper && !wraps) {
 		walk->own = os_is_libxpfo(pc);
-		walk->in_provider |= walk->depth == walk->wrappers && lies_in(pc, &provider, 1);
-		walk->in_runtime = in_libc || lies_in(pc, allocators, ARRAY_LEN(allocators));
+		walk->in_provider |= walk->depth == walk->wrappers && os_lies_in(pc, &provider, 1);
+		walk->in_runtime = in_libc || os_lies_in(pc, allocators, ARRAY_LEN(allocators));
 	}
 	walk->in_runtime |= interrupted || os_is_allocator(function);
 	walk->under_libc += walk->under_libc ? !in_libc : in_libc;

@@ -26,8 +26,14 @@ extern WEAK char __start_xpfo_text[], __stop_xpfo_text[];
 /* xpfo-blocking defines this. It stands in for libc, and is treated alike. */
 WEAK void xpfo_blocking_present(void);
 
+enum part {
+	LIBC,
+	LOADER,
+	LIBXPFO,
+};
+
 static struct runtime {
-	struct range code[6], blocking;
+	struct range code[7]; /* those of enum part first */
 	uintptr_t allocators[11], sorters[6];
 } runtime;
 
@@ -49,7 +55,7 @@ static int find_code(struct dl_phdr_info *info, size_t size, void *arg)
 	return 0;
 }
 
-static struct range code_around(uintptr_t addr)
+struct range os_code_around(uintptr_t addr)
 {
 	struct range range = {(char *)addr, 0};
 
@@ -70,10 +76,11 @@ void os_unwind_init(void (*on_diversion)(void))
 	struct allocator beneath = allocator_beneath ? *allocator_beneath : (struct allocator){0};
 
 	runtime = (struct runtime){
-		.code = {code_around((uintptr_t)getauxval), code_around(_r_debug.r_brk), code_around((uintptr_t)malloc),
+		.code = {os_code_around((uintptr_t)getauxval), os_code_around(_r_debug.r_brk),
 	                 __start_xpfo_text ? (struct range){__start_xpfo_text, __stop_xpfo_text - __start_xpfo_text}
-	                                   : code_around((uintptr_t)stop),
-	                 code_around((uintptr_t)beneath.malloc), code_around((uintptr_t)beneath.home)},
+	                                   : os_code_around((uintptr_t)stop),
+	                 os_code_around((uintptr_t)malloc), os_code_around((uintptr_t)beneath.malloc),
+	                 os_code_around((uintptr_t)beneath.home), os_code_around((uintptr_t)xpfo_blocking_present)},
 		.allocators = {(uintptr_t)malloc, (uintptr_t)calloc, (uintptr_t)realloc, (uintptr_t)free,
 	                       (uintptr_t)aligned_alloc, (uintptr_t)posix_memalign, (uintptr_t)beneath.malloc,
 	                       (uintptr_t)beneath.calloc, (uintptr_t)beneath.realloc, (uintptr_t)beneath.free,
@@ -81,18 +88,21 @@ void os_unwind_init(void (*on_diversion)(void))
 		.sorters = {(uintptr_t)qsort, (uintptr_t)qsort_r, (uintptr_t)bsearch, (uintptr_t)lfind,
 	                    (uintptr_t)tfind, (uintptr_t)tsearch},
 	};
-	runtime.blocking = code_around((uintptr_t)xpfo_blocking_present);
 	os_on_diversion = on_diversion;
 	/* The unwinder sets itself up on first use, which a signal handler must not be. */
 	_Unwind_Backtrace(stop, NULL);
 }
 
+bool os_lies_in(uintptr_t pc, const struct range *code, size_t n)
+{
+	while (n && offset_from(code[n - 1].start, (void *)pc) >= code[n - 1].len)
+		n--;
+	return n;
+}
+
 static bool is_runtime(uintptr_t pc)
 {
-	for (size_t i = 0; i < ARRAY_LEN(runtime.code); i++)
-		if (offset_from(runtime.code[i].start, (void *)pc) < runtime.code[i].len)
-			return true;
-	return offset_from(runtime.blocking.start, (void *)pc) < runtime.blocking.len;
+	return os_lies_in(pc, runtime.code, ARRAY_LEN(runtime.code));
 }
 
 static bool is_among(uintptr_t function, const uintptr_t *functions, size_t n)
@@ -102,14 +112,14 @@ static bool is_among(uintptr_t function, const uintptr_t *functions, size_t n)
 	return n;
 }
 
-struct range os_code_around(uintptr_t addr)
+bool os_is_libc(uintptr_t pc)
 {
-	return code_around(addr);
+	return os_lies_in(pc, &runtime.code[LIBC], 1) || os_lies_in(pc, &runtime.code[LOADER], 1);
 }
 
 bool os_is_libxpfo(uintptr_t pc)
 {
-	return offset_from(runtime.code[3].start, (void *)pc) < runtime.code[3].len;
+	return os_lies_in(pc, &runtime.code[LIBXPFO], 1);
 }
 
 bool os_is_allocator(uintptr_t function)
@@ -188,7 +198,7 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 		walk->found.exit = find_return(walk, sp, pc);
 		walk->found.in_runtime |= !walk->found.exit;
 	}
-	walk->found.in_malloc |= function && is_among(function, runtime.allocators, ARRAY_LEN(runtime.allocators));
+	walk->found.in_malloc |= os_is_allocator(function);
 	walk->called_back |= !in_runtime;
 	walk->callee.in_runtime = in_runtime;
 	walk->callee.function = function;

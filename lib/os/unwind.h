@@ -15,6 +15,11 @@ void os_unwind_init(void (*on_diversion)(void));
 /* The code of the shared library that holds addr; empty if that is the program's, or nobody's. */
 struct range os_code_around(uintptr_t addr);
 
+/* Whether pc is in one of n ranges of code. */
+bool os_lies_in(uintptr_t pc, const struct range *code, size_t n);
+
+/* The loader counts as libc. */
+bool os_is_libc(uintptr_t pc);
 bool os_is_libxpfo(uintptr_t pc);
 
 /* Whether this is the start of malloc or one of its kin. */

@@ -5,14 +5,9 @@
 #include "os/spare.h"
 #include "pages/stack.h"
 
-static char *floor_of(const struct xpfo_tenant *tenant, const struct stack *stack)
-{
-	return stack_top(stack) - tenant->stack_bytes;
-}
-
 static int open_stack(const struct xpfo_tenant *tenant, const struct stack *stack)
 {
-	return os_protect(floor_of(tenant, stack), tenant->stack_bytes, OS_OPEN, tenant->entry.key);
+	return os_protect(stack_floor(tenant, stack), tenant->stack_bytes, OS_OPEN, tenant->entry.key);
 }
 
 /* The further stacks, if any of them may have been shared. */
@@ -24,7 +19,7 @@ static struct stack *candidates(const struct xpfo_tenant *tenant)
 bool stack_share(struct xpfo_tenant *tenant, const void *addr)
 {
 	for (struct stack *stack = tenant->memory.stack.next; stack; stack = stack->next) {
-		if (stack->state != STACK_BUSY || offset_from(floor_of(tenant, stack), addr) >= tenant->stack_bytes)
+		if (stack->state != STACK_BUSY || offset_from(stack_floor(tenant, stack), addr) >= tenant->stack_bytes)
 			continue;
 		tenant->view.shares_stacks = true;
 		stack->shared = true;
@@ -46,5 +41,5 @@ int shared_stacks_open(struct xpfo_tenant *tenant)
 void shared_stacks_close(struct xpfo_tenant *tenant)
 {
 	for (struct stack *stack = candidates(tenant); stack; stack = stack->next)
-		os_protect_surely(floor_of(tenant, stack), tenant->stack_bytes, OS_CLOSED, tenant->entry.key);
+		os_protect_surely(stack_floor(tenant, stack), tenant->stack_bytes, OS_CLOSED, tenant->entry.key);
 }

@@ -17,11 +17,6 @@ static bool is_first(const struct xpfo_tenant *tenant, const struct stack *stack
 	return stack == &tenant->memory.stack;
 }
 
-static char *floor_of(const struct xpfo_tenant *tenant, const struct stack *stack)
-{
-	return stack_top(stack) - tenant->stack_bytes;
-}
-
 /* Where the head ends and the rest, the tail, begins. */
 static char *neck_of(const struct stack *stack)
 {
@@ -79,13 +74,13 @@ static void punch(struct xpfo_tenant *tenant, struct stack *stack)
 static void fence(struct xpfo_tenant *tenant, struct stack *stack, bool fence)
 {
 	if (is_first(tenant, stack) && tenant->view.apart &&
-	    !os_set_fence(floor_of(tenant, stack), tail_bytes(tenant, stack), fence))
+	    !os_set_fence(stack_floor(tenant, stack), tail_bytes(tenant, stack), fence))
 		tenant->view.needs_split = true;
 }
 
 static int protect(struct xpfo_tenant *tenant, struct stack *stack, enum os_access access)
 {
-	return os_protect(floor_of(tenant, stack), tail_bytes(tenant, stack), access, tenant->entry.key);
+	return os_protect(stack_floor(tenant, stack), tail_bytes(tenant, stack), access, tenant->entry.key);
 }
 
 /* Like padding, a head keeps far from the pool's cap, as it cannot be taken back from a call. */
@@ -119,7 +114,7 @@ static void empty(struct xpfo_tenant *tenant, struct stack *stack)
 		return;
 	if (is_first(tenant, stack) && load_relaxed(&tenant->view.open) && protect(tenant, stack, OS_CLOSED)) {
 		/* It has to stay in the view, but need hold nothing. */
-		os_protect_surely(floor_of(tenant, stack), tail_bytes(tenant, stack), OS_OPEN, tenant->entry.key);
+		os_protect_surely(stack_floor(tenant, stack), tail_bytes(tenant, stack), OS_OPEN, tenant->entry.key);
 		punch(tenant, stack);
 		stack->state = STACK_IDLE;
 		return;
@@ -174,7 +169,7 @@ static int take_up(struct xpfo_tenant *tenant, struct stack *stack)
 		int err = load_relaxed(&tenant->view.open) ? protect(tenant, stack, OS_OPEN) : 0;
 
 		if (err) {
-			os_protect_surely(floor_of(tenant, stack), tail_bytes(tenant, stack), OS_CLOSED,
+			os_protect_surely(stack_floor(tenant, stack), tail_bytes(tenant, stack), OS_CLOSED,
 			                  tenant->entry.key);
 			fence(tenant, stack, true);
 			drop_head(tenant, stack);
@@ -257,7 +252,7 @@ int stack_acquire(struct xpfo_tenant *tenant, struct stack **out)
 
 static int protect_reserve(struct xpfo_tenant *tenant, struct stack *stack)
 {
-	return os_protect(floor_of(tenant, stack) - STACK_RESERVE, STACK_RESERVE, OS_OPEN, tenant->entry.key);
+	return os_protect(stack_floor(tenant, stack) - STACK_RESERVE, STACK_RESERVE, OS_OPEN, tenant->entry.key);
 }
 
 int stack_show(struct xpfo_tenant *tenant, struct stack *stack)
@@ -275,7 +270,7 @@ void stack_hide(struct xpfo_tenant *tenant, struct stack *stack)
 	size_t len = reserve + (is_first(tenant, stack) || stack->shared ? 0 : tenant->stack_bytes);
 
 	if (unlikely(len))
-		os_protect_surely(floor_of(tenant, stack) - reserve, len, OS_CLOSED, tenant->entry.key);
+		os_protect_surely(stack_floor(tenant, stack) - reserve, len, OS_CLOSED, tenant->entry.key);
 }
 
 bool stack_open_reserve(struct xpfo_tenant *tenant, struct stack *stack)

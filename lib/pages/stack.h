@@ -40,6 +40,11 @@ static inline char *stack_top(const struct stack *stack)
 	return run_view(extent_run(stack->extent)) + stack->head;
 }
 
+static inline char *stack_floor(const struct xpfo_tenant *tenant, const struct stack *stack)
+{
+	return stack_top(stack) - tenant->stack_bytes;
+}
+
 /* How far down from its top it is open. */
 static inline size_t stack_open_bytes(const struct xpfo_tenant *tenant, const struct stack *stack)
 {

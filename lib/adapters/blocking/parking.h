@@ -15,8 +15,8 @@
 #define LOOK_AGAIN_NS (50 * (long)NS_PER_MS)
 
 struct bay {
-	_Atomic uint64_t
-		parked; /* a count of threads, and above it the address that they all wait for, if there is one */
+	/* A count of threads, and above it the address that they all wait for, if there is one. */
+	_Atomic uint64_t parked;
 	atomic_uint wakes;
 };
 
