@@ -41,6 +41,7 @@ xpfo_sources = files(
   'enter/guard.c',
   'enter/kmap.c',
   'enter/limit.c',
+  'enter/locals.c',
   'enter/outside.c',
   'enter/private.c',
   'enter/signals.c',

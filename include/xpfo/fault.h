@@ -144,6 +144,20 @@ XPFO_API void xpfo_hold_end(void);
 XPFO_API int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len);
 
 /*
+ * Keeps the calling thread's locals open to the other threads of its tenant, for the rest of its call. Without this,
+ * the stack of a thread that is outside may stay closed until one of them touches it, and a system call that comes
+ * first gets EFAULT. Each switch to the tenant may then take two more mprotect calls. It does nothing off a tenant's
+ * stack, and is async-signal-safe.
+ */
+XPFO_API void xpfo_locals_offer(void);
+
+/*
+ * The same from the other side: if addr is a local of another thread of the current tenant, this keeps that thread's
+ * locals open. For any other address it does nothing, and is async-signal-safe.
+ */
+XPFO_API void xpfo_locals_reach(const void *addr);
+
+/*
  * For a library that wraps calls which wait, as xpfo-blocking does: tells whether the wrapper that is running may use
  * xpfo_outside(), by looking at the 64 frames under it. is_wrapper is given the start of a frame's function, and says
  * whether that is one of the wrappers or their helpers. It leaves xpfo_last_error() alone, and is async-signal-safe

@@ -104,8 +104,12 @@ static void go(void *arg)
 
 	guard.signals = outing->signals;
 	guard.fault.kind = XPFO_FAULT_NONE;
-	if (outing->lease)
+	if (outing->lease) {
+		/* The lock keeps it from closing a stack that xpfo_locals_reach() has just opened. */
+		tenant_relock(outing->tenant);
 		stack_hide(outing->tenant, outing->lease->stack);
+		tenant_unlock(outing->tenant);
+	}
 	os_altstack_wipe();
 	gate_expect(outing->tenant, true);
 	outing->outer = self.stepped_out_of;

@@ -11,13 +11,13 @@
 
 #include "enter/fault.h"
 #include "enter/limit.h"
+#include "enter/locals.h"
 #include "enter/private.h"
 #include "enter/thread.h"
 #include "os/callers.h"
 #include "os/process.h"
 #include "os/timer.h"
 #include "os/unwind.h"
-#include "pages/sharing.h"
 #include "pages/stack.h"
 
 /* On a stack whose bounds are not known, a fault this close to the stack pointer is taken for an overflow. */
@@ -131,8 +131,8 @@ static enum os_verdict on_fault(struct guard *guard, const struct os_signal *sig
 	    offset_from(addr, lease->stay.top) <= lease->stack->head + extent_preamble(lease->stack->extent))
 		return on_overflow(guard, lease, signal);
 	/* It has followed a pointer to a local of another thread of its tenant, which has stepped out. */
-	if (thread_tenant() && signal->info->si_signo == SIGSEGV && signal->info->si_code == SEGV_ACCERR &&
-	    addr != os_pc_of(signal->context) && stack_share(self.tenant, addr))
+	if (signal->info->si_signo == SIGSEGV && signal->info->si_code == SEGV_ACCERR &&
+	    addr != os_pc_of(signal->context) && locals_open_after_fault(addr))
 		return OS_RESUME;
 	return fault_in_pool(addr, signal->write) ? OS_DIE : on_crash(guard, signal);
 }

@@ -10,22 +10,42 @@ static int open_stack(const struct xpfo_tenant *tenant, const struct stack *stac
 	return os_protect(stack_floor(tenant, stack), tenant->stack_bytes, OS_OPEN, tenant->entry.key);
 }
 
-/* The further stacks, if any of them may have been shared. */
+/* The further stacks, if any of them may be shared. */
 static struct stack *candidates(const struct xpfo_tenant *tenant)
 {
 	return tenant->view.shares_stacks ? tenant->memory.stack.next : NULL;
 }
 
-bool stack_share(struct xpfo_tenant *tenant, const void *addr)
+struct stack *stack_around(struct xpfo_tenant *tenant, const void *addr)
 {
-	for (struct stack *stack = tenant->memory.stack.next; stack; stack = stack->next) {
-		if (stack->state != STACK_BUSY || offset_from(stack_floor(tenant, stack), addr) >= tenant->stack_bytes)
-			continue;
-		tenant->view.shares_stacks = true;
-		stack->shared = true;
-		return !open_stack(tenant, stack);
-	}
-	return false;
+	for (struct stack *stack = tenant->memory.stack.next; stack; stack = stack->next)
+		if (stack->state == STACK_BUSY && offset_from(stack_floor(tenant, stack), addr) < tenant->stack_bytes)
+			return stack;
+	return NULL;
+}
+
+static void mark(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	tenant->view.shares_stacks = true;
+	stack->shared = true;
+}
+
+void stack_share_own(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	if (stack != &tenant->memory.stack && !stack->shared)
+		mark(tenant, stack);
+}
+
+bool stack_share(struct xpfo_tenant *tenant, struct stack *stack)
+{
+	int err = open_stack(tenant, stack);
+
+	/*
+	 * Its call may be ending, and stack_release() clears the mark before it closes the stack. Marked afterwards, a
+	 * stack is never both open and unmarked, so it closes with the view at the latest. A failure may open a part.
+	 */
+	mark(tenant, stack);
+	return !err;
 }
 
 int shared_stacks_open(struct xpfo_tenant *tenant)
@@ -37,9 +57,16 @@ int shared_stacks_open(struct xpfo_tenant *tenant)
 	return err;
 }
 
-/* It closes all of them, as a stack may have been opened just after its call ended. */
 void shared_stacks_close(struct xpfo_tenant *tenant)
 {
-	for (struct stack *stack = candidates(tenant); stack; stack = stack->next)
+	bool any = false;
+
+	for (struct stack *stack = candidates(tenant); stack; stack = stack->next) {
+		if (!stack->shared)
+			continue;
 		os_protect_surely(stack_floor(tenant, stack), tenant->stack_bytes, OS_CLOSED, tenant->entry.key);
+		stack->shared = stack->state == STACK_BUSY;
+		any |= stack->shared;
+	}
+	store_relaxed(&tenant->view.shares_stacks, any);
 }

@@ -286,7 +286,9 @@ void stack_release(struct xpfo_tenant *tenant, struct stack *stack)
 	bool wipe = tenant->flags & (XPFO_TENANT_WIPE | XPFO_TENANT_LOCK) || stack->reserve_open;
 	bool capped = tenant->pool->opts.max_bytes;
 
-	store_relaxed(&stack->shared, false);
+	/* Before it is closed: see stack_share(). */
+	if (unlikely(stack->shared))
+		stack->shared = false;
 	stack_hide(tenant, stack);
 	stack->reserve_open = false;
 	tools_release(stack);

@@ -78,7 +78,7 @@ struct tenant_view {
 	size_t below; /* bytes of its first stack that open with its first area */
 	atomic_bool open;
 	atomic_bool apart;         /* it has mappings of its own */
-	atomic_bool shares_stacks; /* it has ever done so: see pages/sharing.h */
+	atomic_bool shares_stacks; /* some may be marked as shared: see pages/sharing.h */
 	bool needs_split;          /* it has grown since it got them */
 	bool soft;                 /* its write-protection is by mprotect */
 	unsigned entered;          /* threads that keep it open; unused with keys */

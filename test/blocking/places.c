@@ -3,6 +3,8 @@
 #include "cases.h"
 
 #include <link.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 #include <xpfo/batch.h>
 
@@ -271,7 +273,7 @@ static void wait_on_own_stack(void *unused)
 static void fill_the_others_stack(void *unused)
 {
 	(void)unused;
-	EXPECT(!meeting->data[0] && read(ends[0], meeting->data, 5) == 5 && !sem_post(&meeting->done));
+	EXPECT(read(ends[0], meeting->data, 5) == 5 && !sem_post(&meeting->done));
 }
 
 static void check_closed(void *unused)
@@ -305,6 +307,90 @@ LIBRARY_CASE(shares_a_further_stack_within_its_tenant)
 	for (int i = 0; i < 3; i++)
 		join(threads[i]);
 	call_alice((void *)check_closed);
+}
+
+static char *_Atomic borrowed;
+static pthread_cond_t cond = PTHREAD_COND_INITIALIZER;
+static pthread_barrier_t barrier;
+static pthread_t first_caller;
+
+enum lender {
+	ONLY_READS,
+	POSTS,
+	SIGNALS,
+	AWAITS_POST,
+	AWAITS_SIGNAL,
+	AWAITS_WORD,
+	MEETS,
+	JOINS,
+	LENDERS,
+};
+
+static enum lender lender;
+static atomic_uint returned;
+
+static void lend_a_local(void *unused)
+{
+	char local[8] = "";
+	sem_t idle;
+
+	(void)unused;
+	borrowed = local;
+	EXPECT(lender != POSTS || (!sem_init(&idle, 0, 0) && !sem_post(&idle)));
+	EXPECT(lender != SIGNALS || !pthread_cond_signal(&cond));
+	EXPECT(lender > SIGNALS || read(ends[1], &(char){0}, 1) == 1);
+	EXPECT(lender != AWAITS_POST || !sem_wait(&sem));
+	EXPECT(lender != JOINS || !pthread_join(first_caller, NULL));
+	EXPECT(!pthread_mutex_lock(&mutex));
+	while (lender == AWAITS_SIGNAL && !returned)
+		EXPECT(!pthread_cond_wait(&cond, &mutex));
+	EXPECT(!pthread_mutex_unlock(&mutex));
+	while (lender == AWAITS_WORD && !returned)
+		syscall(SYS_futex, &returned, FUTEX_WAIT_PRIVATE, 0, NULL);
+	if (lender == MEETS)
+		pthread_barrier_wait(&barrier);
+	EXPECT(!strcmp(local, "hello"));
+}
+
+/* Only the first of these calls has a wrapper that knows its buffer. */
+static void fill_by_system_call(void *unused)
+{
+	(void)unused;
+	EXPECT((lender == ONLY_READS ? read(ends[0], borrowed, 5) : syscall(SYS_read, ends[0], borrowed, 5)) == 5);
+}
+
+static void release_the_lender(void)
+{
+	EXPECT(write(ends[0], "!", 1) == 1 && !pthread_mutex_lock(&mutex));
+	returned = true;
+	EXPECT(!pthread_cond_broadcast(&cond) && !pthread_mutex_unlock(&mutex));
+	EXPECT(syscall(SYS_futex, &returned, FUTEX_WAKE_PRIVATE, 1) >= 0);
+	post_twice();
+	if (lender == MEETS)
+		pthread_barrier_wait(&barrier);
+}
+
+LIBRARY_CASE(lets_the_kernel_fill_the_local_of_a_waiting_thread)
+{
+	EXPECT(!pthread_barrier_init(&barrier, NULL, 2));
+	for (lender = 0; lender < LENDERS; lender++) {
+		connect_ends(SOCK_STREAM);
+		EXPECT(!sem_init(&sem, 0, 0));
+		returned = false;
+		first_caller = start_thread(call_alice, (void *)await_post_inside);
+		await_outside(alice);
+
+		pthread_t second = start_thread(call_alice, (void *)lend_a_local);
+
+		while (stats_of(alice).outside < 2 || stats_of(alice).threads)
+			usleep(100);
+		say_hello();
+		call_alice((void *)fill_by_system_call);
+		release_the_lender();
+		join(second);
+		if (lender != JOINS)
+			join(first_caller);
+	}
 }
 
 static void unlock_if_held(void *lock)

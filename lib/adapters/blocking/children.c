@@ -22,6 +22,7 @@ static int join_inside(pthread_t thread, void **result, struct deadline deadline
 {
 	struct joining job = {.thread = thread, .deadline = deadline};
 
+	xpfo_locals_offer();
 	/* libc's record of a thread lies on its stack, which the program may have put in the tenant. */
 	if ((job.err = LIBC(pthread_tryjoin_np)(thread, &job.result)) == EBUSY)
 		run_wait(!is_private((void *)thread) && !deadline_has_passed(&deadline) && may_step_out(FOR_LOCK),

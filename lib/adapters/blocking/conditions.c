@@ -59,6 +59,7 @@ static int wait_inside(pthread_cond_t *cond, pthread_mutex_t *mutex, struct dead
 
 	if (!may_step_out(FOR_CONDITION))
 		return wait_in_libc(&job);
+	xpfo_locals_offer();
 	/* Even past its deadline it lets go of the mutex, and must not wait inside to get it back. */
 	if (is_private(cond) || is_private(mutex))
 		run_cancellable(await_private_condition, take_mutex_back, &job);
@@ -98,12 +99,14 @@ WRAPPER int pthread_cond_timedwait(pthread_cond_t *cond, pthread_mutex_t *mutex,
 
 WRAPPER int pthread_cond_signal(pthread_cond_t *cond)
 {
+	xpfo_locals_offer();
 	unpark(cond, 1);
 	return LIBC(pthread_cond_signal)(cond);
 }
 
 WRAPPER int pthread_cond_broadcast(pthread_cond_t *cond)
 {
+	xpfo_locals_offer();
 	unpark(cond, INT_MAX);
 	return LIBC(pthread_cond_broadcast)(cond);
 }
@@ -147,6 +150,7 @@ static int count_down_inside(sem_t *sem, struct deadline deadline)
 	pthread_testcancel();
 	if (!LIBC(sem_trywait)(sem))
 		return 0;
+	xpfo_locals_offer();
 
 	bool out = !deadline_has_passed(&deadline) && may_step_out(FOR_LOCK);
 
@@ -176,6 +180,8 @@ WRAPPER int sem_timedwait(sem_t *sem, const struct timespec *at)
 
 WRAPPER int sem_post(sem_t *sem)
 {
+	xpfo_locals_offer();
+
 	int result = LIBC(sem_post)(sem);
 
 	unpark(sem, 1);
@@ -198,6 +204,7 @@ WRAPPER int pthread_barrier_wait(pthread_barrier_t *barrier)
 {
 	struct meeting job = {barrier, 0};
 
+	xpfo_locals_offer();
 	run_wait(in_tenant() && !is_private(barrier) && may_step_out(FOR_LOCK), meet, &job, sizeof(job));
 	return job.result;
 }

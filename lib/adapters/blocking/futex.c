@@ -57,6 +57,8 @@ static long await_word(struct futex_wait *job)
 {
 	bool out = *job->word == job->value && !deadline_has_passed(&job->deadline) && may_step_out(FOR_LOCK);
 
+	if (out)
+		xpfo_locals_offer();
 	if (out && is_private(job->word))
 		return await_private_word(job);
 	run_wait(out, await_host_word, job, sizeof(*job));

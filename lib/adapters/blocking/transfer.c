@@ -335,6 +335,17 @@ static ssize_t move(struct transfer *t)
 	}
 }
 
+/* The kernel would not open another thread's stack, and a second try could not bring a datagram back. */
+static void reach_buffers(const struct msghdr *message)
+{
+	for (size_t i = 0; message->msg_iov && message->msg_iovlen <= IOV_MAX && i < message->msg_iovlen; i++)
+		xpfo_locals_reach(message->msg_iov[i].iov_base);
+	if (message->msg_name)
+		xpfo_locals_reach(message->msg_name);
+	if (message->msg_control)
+		xpfo_locals_reach(message->msg_control);
+}
+
 static ssize_t run(int fd, struct msghdr *message, int flags, enum manner manner, bool sends)
 {
 	int saved = errno;
@@ -348,6 +359,7 @@ static ssize_t run(int fd, struct msghdr *message, int flags, enum manner manner
 		.mark = signals_mark(),
 	};
 
+	reach_buffers(message);
 	return to_libc(!sends && flags & MSG_PEEK ? peek(&t) : move(&t), saved);
 }
 

@@ -4,7 +4,6 @@
 
 #include <limits.h>
 #include <sys/syscall.h>
-#include <xpfo/fault.h>
 
 /* Others wait for a stream's lock within libc, unseen, so its holder stays inside as a callback of libc's does. */
 static THREAD_LOCAL unsigned streams_locked;

@@ -4,10 +4,13 @@
  *
  * Each wrapper first tries its call in a way that cannot wait. Only if that fails does it ask where it may wait, which
  * is slow, and then runs a function there that needs nothing of the tenant's.
+ *
+ * A thread that wakes another, or waits for one, may have given it a local to fill, so it offers its locals. One that
+ * only waits for a file does not, as a tenant may have thousands of those and each would slow every switch.
  */
 #pragma once
 
-#include <xpfo/xpfo.h>
+#include <xpfo/fault.h>
 
 #include "adapters/blocking/libc.h"
 
