@@ -344,6 +344,60 @@ CASE(writes_to_a_pipe)
 	}
 }
 
+static int stranger[2];
+static bool stranger_speaks;
+
+/* The case's thread cannot come back before its descriptor is another connection's. */
+static void replace_connection(void *unused)
+{
+	(void)unused;
+	EXPECT(!shutdown(ends[0], SHUT_RDWR) && dup2(stranger[0], ends[0]) == ends[0]);
+}
+
+static void replace_from_bob(void)
+{
+	EXPECT(!socketpair(AF_UNIX, SOCK_STREAM, 0, stranger));
+	EXPECT(!stranger_speaks || write(stranger[1], "secret", 6) == 6);
+	if (diverted)
+		EXPECT(!xpfo_call(bob, replace_connection, NULL, NULL));
+	else
+		replace_connection(NULL);
+}
+
+/* The wait itself is not told, as it has begun on the old connection. */
+static void replace_quietly(void)
+{
+	EXPECT(!socketpair(AF_UNIX, SOCK_STREAM, 0, stranger) && dup2(stranger[0], ends[0]) == ends[0]);
+	hang_up();
+}
+
+CASE(keeps_to_its_connection_when_the_number_is_reused)
+{
+	char *data = private_memory(LARGE);
+
+	connect_ends(SOCK_STREAM);
+	AFTER(replace_from_bob, is_partial(write(ends[0], data, LARGE)));
+	SHOW(recv(stranger[1], data, 1, MSG_DONTWAIT));
+	stranger_speaks = true;
+	connect_ends(SOCK_STREAM);
+	AFTER(replace_from_bob, read(ends[0], data, 16));
+	SHOW(recv(stranger[0], data, 16, MSG_DONTWAIT));
+}
+
+static void read_past_a_replacement(void *unused)
+{
+	(void)unused;
+	when_asleep(replace_quietly);
+	EXPECT(!read(ends[0], &(char){0}, 1));
+	finish_acting();
+}
+
+LIBRARY_CASE(wakes_when_the_number_has_gone_to_a_quiet_connection)
+{
+	connect_ends(SOCK_STREAM);
+	in_alice(read_past_a_replacement, NULL);
+}
+
 static void restart_then_dial(void)
 {
 	interrupt_with_restart();

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <termios.h>
 
+#include "adapters/blocking/descriptors.h"
 #include "adapters/blocking/handlers.h"
 
 /* The most that the kernel moves in one call. */
@@ -37,6 +38,7 @@ struct transfer {
 	/* These are known once it has had to wait. */
 	bool has_waited, out;
 	bool was_ready; /* at the end of the last wait, and nothing has moved since */
+	struct held_file file;
 	struct timespec timeout;
 	struct deadline deadline;
 };
@@ -249,7 +251,7 @@ static bool prepare_to_wait(struct transfer *t)
 	int status = fcntl(t->fd, F_GETFL);
 	struct timeval timeout = {0};
 
-	if (status < 0 || status & O_NONBLOCK)
+	if (status < 0 || status & O_NONBLOCK || !hold_file(t->fd, &t->file))
 		return false;
 	if (t->method == DONTWAIT && !getsockopt(t->fd, SOL_SOCKET, t->sends ? SO_SNDTIMEO : SO_RCVTIMEO, &timeout,
 	                                         &(socklen_t){sizeof(timeout)}))
@@ -277,7 +279,7 @@ static int wait_for_turn(struct transfer *t, bool has_moved)
 
 		bool lies = t->was_ready && events_now(t->fd, events_of(t));
 		struct deadline until = lies ? deadline_within(&t->deadline, RETRY_NS) : t->deadline;
-		int ready = await_events(t->out, lies ? -1 : t->fd, events_of(t), &until, NULL);
+		int ready = await_file(t->out, &t->file, lies ? 0 : events_of(t), &until);
 
 		t->was_ready = ready > 0 || lies;
 		if (t->was_ready && ready >= 0)
@@ -346,6 +348,14 @@ static void reach_buffers(const struct msghdr *message)
 		xpfo_locals_reach(message->msg_control);
 }
 
+static ssize_t nothing_received(struct msghdr *message)
+{
+	message->msg_namelen = 0;
+	message->msg_controllen = 0;
+	message->msg_flags = 0;
+	return 0;
+}
+
 static ssize_t run(int fd, struct msghdr *message, int flags, enum manner manner, bool sends)
 {
 	int saved = errno;
@@ -360,7 +370,14 @@ static ssize_t run(int fd, struct msghdr *message, int flags, enum manner manner
 	};
 
 	reach_buffers(message);
-	return to_libc(!sends && flags & MSG_PEEK ? peek(&t) : move(&t), saved);
+
+	ssize_t result = !sends && flags & MSG_PEEK ? peek(&t) : move(&t);
+
+	/* A program ends another thread's wait on a socket by shutdown(), and may close it before that thread is back.
+	 */
+	if (result == -EBADF && t.has_waited && t.method == DONTWAIT)
+		result = sends ? -EPIPE : nothing_received(message);
+	return to_libc(result, saved);
 }
 
 ssize_t transfer_in(int fd, struct msghdr *message, int flags, enum manner manner)
