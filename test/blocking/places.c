@@ -4,6 +4,7 @@
 
 #include <link.h>
 #include <linux/futex.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <xpfo/batch.h>
@@ -253,6 +254,53 @@ LIBRARY_CASE(holds_locks_across_waits)
 	post_twice();
 	join(first);
 	join(second);
+}
+
+static pthread_once_t *late_once;
+static pthread_t rival;
+
+static void run_late_once(void *unused)
+{
+	(void)unused;
+	EXPECT(!pthread_once(late_once, await_post));
+}
+
+static void *start_the_routine(void *unused)
+{
+	run_late_once(unused);
+	return NULL;
+}
+
+/* The first write to the flag comes here, so a rival gets in after every look at it and before that write. */
+static void let_a_rival_in(int sig)
+{
+	(void)sig;
+	EXPECT(!mprotect(late_once, sizeof(*late_once), PROT_READ | PROT_WRITE));
+	rival = start_thread(start_the_routine, NULL);
+	while (*(atomic_int *)late_once <= 0)
+		usleep(100);
+}
+
+static void *enter_for_late_once(void *unused)
+{
+	EXPECT(!xpfo_enter(alice));
+	run_late_once(unused);
+	xpfo_leave();
+	return NULL;
+}
+
+LIBRARY_CASE(steps_out_after_losing_the_race_for_a_once)
+{
+	late_once = mmap(NULL, sizeof(*late_once), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	EXPECT(late_once != MAP_FAILED && !sem_init(&sem, 0, 0));
+	EXPECT(!sigaction(SIGSEGV, &(struct sigaction){.sa_handler = let_a_rival_in}, NULL));
+
+	pthread_t loser = start_thread(enter_for_late_once, NULL);
+
+	await_outside(alice);
+	post_twice();
+	join(loser);
+	join(rival);
 }
 
 static struct meeting {

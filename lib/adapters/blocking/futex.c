@@ -11,10 +11,13 @@
 #include "adapters/blocking/handlers.h"
 #include "adapters/blocking/parking.h"
 
-/* glibc's pthread_once_t holds this while its routine runs, plus ONCE_PER_FORK for each fork since the program began.
- */
+/* glibc's pthread_once_t holds the first while its routine runs, plus the second for each fork so far. */
 #define ONCE_RUNNING 1
 #define ONCE_PER_FORK 4
+#define ONCE_DONE 2
+
+/* With this added, glibc takes the routine for one that a fork has cut short, and runs it without waiting. */
+#define ONCE_CLAIMED (1U << 31)
 
 static unsigned once_running = ONCE_RUNNING;
 
@@ -55,7 +58,8 @@ static long await_private_word(const struct futex_wait *job)
 
 static long await_word(struct futex_wait *job)
 {
-	bool out = *job->word == job->value && !deadline_has_passed(&job->deadline) && may_step_out(FOR_LOCK);
+	bool out = in_tenant() && *job->word == job->value && !deadline_has_passed(&job->deadline) &&
+	           may_step_out(FOR_LOCK);
 
 	if (out)
 		xpfo_locals_offer();
@@ -129,24 +133,41 @@ __attribute__((constructor)) static void watch_forks(void)
 {
 	/* Without the handler a child could wait for a routine that its parent runs, so none is ever waited for. */
 	if (pthread_atfork(NULL, NULL, count_fork))
-		once_running = UINT_MAX;
+		once_running = 0;
 }
 
-static NOINLINE void await_once(atomic_uint *word)
+/*
+ * Returns once libc can be called without a wait, which would be unseen. A look would not do, as another thread could
+ * start the routine right after it. So only the thread that has claimed the flag goes on before the routine is done.
+ */
+static NOINLINE void claim_once(atomic_uint *word)
 {
 	int saved = errno;
 
-	while (*word == once_running)
-		await_word(&(struct futex_wait){.word = word,
-		                                .op = FUTEX_WAIT_BITSET_PRIVATE,
-		                                .value = once_running,
-		                                .bits = FUTEX_BITSET_MATCH_ANY});
+	for (;;) {
+		unsigned state = 0;
+
+		if (atomic_compare_exchange_strong(word, &state, once_running | ONCE_CLAIMED) ||
+		    (state & ~ONCE_CLAIMED) != once_running)
+			break;
+
+		/* A claim lasts only until the next function has the flag, and that need not wake anybody. */
+		struct futex_wait job = {
+			.word = word,
+			.op = FUTEX_WAIT_BITSET_PRIVATE,
+			.value = state,
+			.bits = FUTEX_BITSET_MATCH_ANY,
+			.deadline = state & ONCE_CLAIMED ? deadline_within(&NEVER, (long)NS_PER_MS) : NEVER,
+		};
+
+		await_word(&job);
+	}
 	errno = saved;
 }
 
 WRAPPER int pthread_once(pthread_once_t *once, void (*routine)(void))
 {
-	if (unlikely(load_relaxed((atomic_uint *)once) == once_running) && in_tenant())
-		await_once((atomic_uint *)once);
+	if (unlikely(load_relaxed((atomic_uint *)once) != ONCE_DONE) && once_running)
+		claim_once((atomic_uint *)once);
 	return LIBC(pthread_once)(once, routine);
 }
