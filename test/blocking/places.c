@@ -502,6 +502,21 @@ LIBRARY_CASE(is_cut_short_only_between_wrappers)
 	EXPECT(!pthread_mutex_trylock(&checked));
 }
 
+static void nap_at_the_cap(void *unused)
+{
+	for (size_t size = 4096; size; size -= 16)
+		while (xpfo_malloc(size))
+			;
+	nap_with_argument(unused);
+}
+
+LIBRARY_CASE(steps_out_of_a_full_tenant)
+{
+	struct xpfo_tenant_opts small = {.size = sizeof(small), .max_bytes = 1 << 20};
+
+	EXPECT(!xpfo_tenant_create(pool, &small, &alice) && steps_of(nap_at_the_cap, 0) == 1);
+}
+
 #define SECRET_LEN ((size_t)1 << 20)
 
 static char secret_byte(size_t at)

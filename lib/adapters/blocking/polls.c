@@ -2,6 +2,7 @@
 /* poll(), select() and epoll_wait(). Each is tried inside with a timeout of zero, which also checks its arguments. */
 #include <stdlib.h>
 #include <string.h>
+#include <xpfo/hooks.h>
 
 #include "adapters/blocking/wait.h"
 
@@ -62,6 +63,17 @@ static size_t size_for(nfds_t count)
 	return sizeof(struct polling) + count * sizeof(struct pollfd);
 }
 
+/* Under xpfo-malloc, a tenant that is at its cap would otherwise have to wait inside. */
+static struct polling *allocate_job(nfds_t count)
+{
+	xpfo_host_scope_begin();
+
+	struct polling *job = malloc(size_for(count));
+
+	xpfo_host_scope_end();
+	return job;
+}
+
 static void poll_outside(void *arg)
 {
 	struct polling *job = arg;
@@ -76,7 +88,7 @@ static int poll_inside(struct pollfd *fds, nfds_t count, const struct timespec *
 	if (ready)
 		return ready;
 
-	struct polling *job = may_step_out(FOR_EVENT) ? malloc(size_for(count)) : NULL;
+	struct polling *job = may_step_out(FOR_EVENT) ? allocate_job(count) : NULL;
 
 	errno = saved;
 	if (!job)
