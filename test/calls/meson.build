@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: MIT
 # Guarded calls: private stacks, crashes, time limits and waiting. The arm64 lane builds these files too.
 
-calls = executable('guarded-calls', 'endings.c', 'locals.c', 'main.c', 'stack.c', 'waiting.c', dependencies: xpfo_dep)
+calls = executable('guarded-calls', 'endings.c', 'locals.c', 'main.c', 'stack.c', 'waiting.c', 'wrappers.c',
+  dependencies: xpfo_dep)
 foreach policy : ['batched', 'strict']
   test('calls.' + policy, calls, args: policy, suite: policy, timeout: 300)
 endforeach
