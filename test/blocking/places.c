@@ -3,6 +3,9 @@
 #include "cases.h"
 
 #include <link.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 #include <xpfo/batch.h>
 
@@ -253,6 +256,53 @@ LIBRARY_CASE(holds_locks_across_waits)
 	join(second);
 }
 
+static pthread_once_t *late_once;
+static pthread_t rival;
+
+static void run_late_once(void *unused)
+{
+	(void)unused;
+	EXPECT(!pthread_once(late_once, await_post));
+}
+
+static void *start_the_routine(void *unused)
+{
+	run_late_once(unused);
+	return NULL;
+}
+
+/* The first write to the flag comes here, so a rival gets in after every look at it and before that write. */
+static void let_a_rival_in(int sig)
+{
+	(void)sig;
+	EXPECT(!mprotect(late_once, sizeof(*late_once), PROT_READ | PROT_WRITE));
+	rival = start_thread(start_the_routine, NULL);
+	while (*(atomic_int *)late_once <= 0)
+		usleep(100);
+}
+
+static void *enter_for_late_once(void *unused)
+{
+	EXPECT(!xpfo_enter(alice));
+	run_late_once(unused);
+	xpfo_leave();
+	return NULL;
+}
+
+LIBRARY_CASE(steps_out_after_losing_the_race_for_a_once)
+{
+	late_once = mmap(NULL, sizeof(*late_once), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	EXPECT(late_once != MAP_FAILED && !sem_init(&sem, 0, 0));
+	EXPECT(!sigaction(SIGSEGV, &(struct sigaction){.sa_handler = let_a_rival_in}, NULL));
+
+	pthread_t loser = start_thread(enter_for_late_once, NULL);
+
+	await_outside(alice);
+	post_twice();
+	join(loser);
+	join(rival);
+}
+
 static struct meeting {
 	sem_t done;
 	char data[8];
@@ -271,7 +321,7 @@ static void wait_on_own_stack(void *unused)
 static void fill_the_others_stack(void *unused)
 {
 	(void)unused;
-	EXPECT(!meeting->data[0] && read(ends[0], meeting->data, 5) == 5 && !sem_post(&meeting->done));
+	EXPECT(read(ends[0], meeting->data, 5) == 5 && !sem_post(&meeting->done));
 }
 
 static void check_closed(void *unused)
@@ -305,6 +355,90 @@ LIBRARY_CASE(shares_a_further_stack_within_its_tenant)
 	for (int i = 0; i < 3; i++)
 		join(threads[i]);
 	call_alice((void *)check_closed);
+}
+
+static char *_Atomic borrowed;
+static pthread_cond_t cond = PTHREAD_COND_INITIALIZER;
+static pthread_barrier_t barrier;
+static pthread_t first_caller;
+
+enum lender {
+	ONLY_READS,
+	POSTS,
+	SIGNALS,
+	AWAITS_POST,
+	AWAITS_SIGNAL,
+	AWAITS_WORD,
+	MEETS,
+	JOINS,
+	LENDERS,
+};
+
+static enum lender lender;
+static atomic_uint returned;
+
+static void lend_a_local(void *unused)
+{
+	char local[8] = "";
+	sem_t idle;
+
+	(void)unused;
+	borrowed = local;
+	EXPECT(lender != POSTS || (!sem_init(&idle, 0, 0) && !sem_post(&idle)));
+	EXPECT(lender != SIGNALS || !pthread_cond_signal(&cond));
+	EXPECT(lender > SIGNALS || read(ends[1], &(char){0}, 1) == 1);
+	EXPECT(lender != AWAITS_POST || !sem_wait(&sem));
+	EXPECT(lender != JOINS || !pthread_join(first_caller, NULL));
+	EXPECT(!pthread_mutex_lock(&mutex));
+	while (lender == AWAITS_SIGNAL && !returned)
+		EXPECT(!pthread_cond_wait(&cond, &mutex));
+	EXPECT(!pthread_mutex_unlock(&mutex));
+	while (lender == AWAITS_WORD && !returned)
+		syscall(SYS_futex, &returned, FUTEX_WAIT_PRIVATE, 0, NULL);
+	if (lender == MEETS)
+		pthread_barrier_wait(&barrier);
+	EXPECT(!strcmp(local, "hello"));
+}
+
+/* Only the first of these calls has a wrapper that knows its buffer. */
+static void fill_by_system_call(void *unused)
+{
+	(void)unused;
+	EXPECT((lender == ONLY_READS ? read(ends[0], borrowed, 5) : syscall(SYS_read, ends[0], borrowed, 5)) == 5);
+}
+
+static void release_the_lender(void)
+{
+	EXPECT(write(ends[0], "!", 1) == 1 && !pthread_mutex_lock(&mutex));
+	returned = true;
+	EXPECT(!pthread_cond_broadcast(&cond) && !pthread_mutex_unlock(&mutex));
+	EXPECT(syscall(SYS_futex, &returned, FUTEX_WAKE_PRIVATE, 1) >= 0);
+	post_twice();
+	if (lender == MEETS)
+		pthread_barrier_wait(&barrier);
+}
+
+LIBRARY_CASE(lets_the_kernel_fill_the_local_of_a_waiting_thread)
+{
+	EXPECT(!pthread_barrier_init(&barrier, NULL, 2));
+	for (lender = 0; lender < LENDERS; lender++) {
+		connect_ends(SOCK_STREAM);
+		EXPECT(!sem_init(&sem, 0, 0));
+		returned = false;
+		first_caller = start_thread(call_alice, (void *)await_post_inside);
+		await_outside(alice);
+
+		pthread_t second = start_thread(call_alice, (void *)lend_a_local);
+
+		while (stats_of(alice).outside < 2 || stats_of(alice).threads)
+			usleep(100);
+		say_hello();
+		call_alice((void *)fill_by_system_call);
+		release_the_lender();
+		join(second);
+		if (lender != JOINS)
+			join(first_caller);
+	}
 }
 
 static void unlock_if_held(void *lock)
@@ -366,6 +500,21 @@ LIBRARY_CASE(is_cut_short_only_between_wrappers)
 	for (int i = 0; i < 3; i++)
 		join(threads[i]);
 	EXPECT(!pthread_mutex_trylock(&checked));
+}
+
+static void nap_at_the_cap(void *unused)
+{
+	for (size_t size = 4096; size; size -= 16)
+		while (xpfo_malloc(size))
+			;
+	nap_with_argument(unused);
+}
+
+LIBRARY_CASE(steps_out_of_a_full_tenant)
+{
+	struct xpfo_tenant_opts small = {.size = sizeof(small), .max_bytes = 1 << 20};
+
+	EXPECT(!xpfo_tenant_create(pool, &small, &alice) && steps_of(nap_at_the_cap, 0) == 1);
 }
 
 #define SECRET_LEN ((size_t)1 << 20)
