@@ -206,12 +206,16 @@ static void run_here(struct test_case *test)
 {
 	struct xpfo_call_opts opts = {.size = sizeof(opts),
 	                              .flags = strcmp(place, "shared") ? 0 : XPFO_CALL_SHARED_STACK};
+	struct xpfo_pool_opts pool_opts = {.size = sizeof(pool_opts)};
+	const char *isolation = getenv("XPFO_TEST_ISOLATION");
 
+	if (isolation && !strcmp(isolation, "threads"))
+		pool_opts.isolation = XPFO_ISOLATE_THREADS;
 	alarm(60);
 	sleeper = pthread_self();
 	EXPECT(!sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count_signal}, NULL));
 	EXPECT(signal(SIGUSR2, count_signal) != SIG_ERR && signal(SIGPIPE, SIG_IGN) != SIG_ERR);
-	EXPECT(!xpfo_pool_create(NULL, &pool));
+	EXPECT(!xpfo_pool_create(&pool_opts, &pool));
 	alice = make_tenant();
 	bob = make_tenant();
 	if (test->needs_library || !strcmp(place, "host")) {
