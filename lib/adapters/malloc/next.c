@@ -3,6 +3,7 @@
 #include "adapters/malloc/next.h"
 
 #include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <stdio.h>
 
 #include "adapters/bridge.h"
@@ -24,9 +25,24 @@ static void *find_in_cxx_library(const char *name)
 	return library ? dlsym(library, name) : NULL;
 }
 
+static void *find_in_libc(const char *name)
+{
+	void *library = NEXT(dlopen)(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
+
+	return library ? dlsym(library, name) : NULL;
+}
+
+/* It loads nothing, and may find nothing. */
+static void *find_loaded(const struct next *next)
+{
+	if (!next->skips_others)
+		return dlsym(RTLD_NEXT, next->name);
+	return next->is_cxx ? NULL : find_in_libc(next->name);
+}
+
 void *next_find(struct next *next)
 {
-	void *function = next->skips_others ? NULL : dlsym(RTLD_NEXT, next->name);
+	void *function = find_loaded(next);
 
 	if (!function && next->is_cxx)
 		function = find_in_cxx_library(next->name);
@@ -46,8 +62,8 @@ void next_find_all(void)
 	bool has_cxx = dlsym(RTLD_NEXT, "__cxa_throw");
 
 	for (struct next *next = __start_xpfo_next; next < __stop_xpfo_next; next++)
-		if (!next->skips_others && (has_cxx || !next->is_cxx))
-			store_relaxed(&next->function, dlsym(RTLD_NEXT, next->name));
+		if (has_cxx || !next->is_cxx)
+			store_relaxed(&next->function, find_loaded(next));
 	/* The program must not find an error that it did not cause. */
 	dlerror();
 }

@@ -18,7 +18,7 @@ struct next {
 	const char *name;
 	_Atomic(void *) function;
 	bool is_cxx;
-	bool skips_others; /* it must be the C++ library's own, and not jemalloc's */
+	bool skips_others; /* it must be the C or C++ library's own, and not jemalloc's or xpfo-blocking's */
 } __attribute__((aligned(32)));
 
 /* It aborts if there is no such function. */
@@ -37,3 +37,6 @@ void next_find_all(void);
 /* The function that would have been called without this library. */
 #define NEXT(fn) NEXT_AS(__typeof__(fn), .name = #fn)
 #define NEXT_CXX(fn) NEXT_AS(__typeof__(replacing_##fn), .name = #fn, .is_cxx = true)
+
+/* The C library's function, whoever else has replaced it. */
+#define LIBC_OWN(fn) NEXT_AS(__typeof__(fn), .name = #fn, .skips_others = true)

@@ -84,7 +84,7 @@ static int start_inside(pthread_t *thread, const pthread_attr_t *attr, struct st
 
 	/* This thread has to stay inside, so it waits where xpfo-blocking cannot see. Any failure means look again. */
 	while (!err && news == NO_NEWS)
-		syscall(SYS_futex, &news, FUTEX_WAIT_PRIVATE, NO_NEWS, NULL);
+		LIBC_OWN(syscall)(SYS_futex, &news, FUTEX_WAIT_PRIVATE, NO_NEWS, NULL);
 	starting = (struct start){0};
 	if (news == FAILED && is_joinable(attr))
 		pthread_detach(*thread);
