@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Threads that start inside a tenant, and values that a thread keeps. */
 #include <libxml/parser.h>
+#include <sys/syscall.h>
 #include <threads.h>
 
 #include "shared.h"
@@ -56,15 +57,21 @@ static void *visit_bob(void *unused)
 	return unused;
 }
 
+/* In usleep(), xpfo-blocking would let bob in, and then nobody would wait. */
+static void sleep_inside(long ns)
+{
+	EXPECT(!syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = ns}, NULL));
+}
+
 static void start_while_bob_waits(void *out)
 {
 	xpfo_host_scope_begin();
 	*(pthread_t *)out = start_thread(visit_bob, NULL);
 	xpfo_host_scope_end();
 	while (!xpfo_contended() && opts.isolation == XPFO_ISOLATE_TENANTS)
-		usleep(100);
+		sleep_inside(MS / 10);
 	/* Past its slice, the first in line makes everybody queue. */
-	usleep(10000);
+	sleep_inside(10 * MS);
 	EXPECT(is_mine(result_of(start_thread(copy_text, "text"))));
 }
 
