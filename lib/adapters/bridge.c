@@ -14,6 +14,11 @@ void xpfo_private_attach(const struct allocator *beneath)
 	allocator_beneath = beneath;
 }
 
+void xpfo_private_escort(const struct escort *with)
+{
+	escort = with;
+}
+
 void xpfo_private_observe(const struct observer *audit)
 {
 	observer = audit;

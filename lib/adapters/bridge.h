@@ -2,6 +2,7 @@
 /* What libxpfo exports for xpfo-malloc alone. It may change with any build, so the two are installed together. */
 #pragma once
 
+#include "enter/enter.h"
 #include "frame/filter.h"
 #include "heap/cache.h"
 #include "tenant/self.h"
@@ -14,6 +15,7 @@ extern PRIVATE_API THREAD_LOCAL struct thread xpfo_private_self;
 /* Sends the library's own allocations straight to the allocator that xpfo-malloc stands on. */
 PRIVATE_API void xpfo_private_attach(const struct allocator *beneath);
 
+PRIVATE_API void xpfo_private_escort(const struct escort *with);
 PRIVATE_API void xpfo_private_observe(const struct observer *audit);
 
 /* Whether addr is in a pool or a grave, and so cannot be the host allocator's. */

@@ -18,6 +18,8 @@
 /* This outlasts the thread's record, as a destructor may enter again after that. */
 static THREAD_LOCAL unsigned rounds_seen;
 
+const struct escort *escort;
+
 void thread_leave_if_exiting(void)
 {
 	if (likely(!self.exiting) || !thread_is_fresh())
@@ -57,6 +59,8 @@ static int enter(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected)
 	thread_leave_if_exiting();
 	if (unlikely(self.tenant))
 		return fail(EALREADY, "the thread is already inside a tenant");
+	if (escort)
+		escort->before_entering();
 	flush_context_switch();
 	if ((err = thread_admit(tenant, timeout_ns, expected)))
 		return err;
@@ -68,6 +72,8 @@ static int enter(struct xpfo_tenant *tenant, uint64_t timeout_ns, bool expected)
 	self.tenant = tenant;
 	add_relaxed(&tenant->events.enters, 1);
 	heat_touch(tenant);
+	if (escort)
+		escort->after_entering();
 	return 0;
 }
 
@@ -80,6 +86,8 @@ static void leave(void)
 
 	flush_context_switch();
 	if (likely(tenant)) {
+		if (escort)
+			escort->before_leaving();
 		if (self.cache)
 			tenant->heap->ops->detach(tenant->heap);
 		self.tenant = NULL;

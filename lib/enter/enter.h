@@ -18,3 +18,13 @@ void thread_leave_if_exiting(void);
 
 /* The destructor of a registered thread. */
 void thread_at_exit(void *unused);
+
+/* What xpfo-malloc does around each visit of a thread to a tenant. */
+struct escort {
+	void (*before_entering)(void);
+	void (*after_entering)(void);
+	void (*before_leaving)(void);
+};
+
+/* NULL without that library. It is set before main(). */
+extern HIDDEN const struct escort *escort;

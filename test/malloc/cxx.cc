@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 // C++: operator new, exceptions, statics, locales and threads.
+#include <fstream>
 #include <future>
 #include <iostream>
 #include <sstream>
@@ -110,6 +111,47 @@ CASE(an_exception_that_ends_inside_leaves_nothing, 0)
 		EXPECT(is_mine(long_text().data()));
 	});
 	EXPECT(copies_in_host_memory() == 0);
+}
+
+std::string secret_text()
+{
+	std::string text = long_text();
+
+	write_secret(&text[50]);
+	return text;
+}
+
+void throw_secret_out_of_alice()
+{
+	xpfo::call(alice, [] { throw Custom{secret_text()}; });
+}
+
+CASE(an_exception_that_ends_outside_leaves_nothing, 0)
+{
+	std::exception_ptr kept;
+
+	for (const bool keep : {false, true}) {
+		try {
+			throw_secret_out_of_alice();
+		} catch (const Custom &) {
+			EXPECT(copies_in_host_memory() == 1);
+			kept = keep ? std::current_exception() : nullptr;
+		}
+		kept = nullptr;
+		EXPECT(copies_in_host_memory() == 0);
+	}
+	thrown_by<std::range_error>([] { xpfo::call(alice, [] { throw std::range_error(secret_text()); }); });
+	thrown_by<std::logic_error>([] { xpfo::call(alice, [] { throw std::logic_error(secret_text()); }); });
+	EXPECT(copies_in_host_memory() == 0);
+}
+
+CASE_FIRST_USE(a_global_file_stream_outlives_its_first_user)
+{
+	static std::ofstream log;
+
+	if (!log.is_open())
+		log.open("/dev/null");
+	EXPECT((log << "a line" << std::flush).good());
 }
 
 CASE_FIRST_USE(statics_and_call_once_outlive_their_first_user)
@@ -262,6 +304,51 @@ CASE(a_thread_local_is_closed_to_other_tenants_and_may_outlive_its_own, 0)
 		EXPECT(ends_with(XPFO_FAULT_READ, 0, 0, use_local, nullptr) && !xpfo_tenant_destroy(alice));
 	}).join();
 	EXPECT(begun == 1 && finished == 0);
+}
+
+template <int> std::string &scratch()
+{
+	thread_local std::string text;
+	return text;
+}
+
+void use_scratch_strings()
+{
+	xpfo::call(alice, [] { scratch<0>() = secret_text(); });
+	xpfo::call(bob, [] {
+		EXPECT(scratch<0>().empty());
+		scratch<0>() = "short";
+		scratch<1>() = long_text();
+	});
+	EXPECT(scratch<0>().empty() && scratch<1>().empty() && copies_in_host_memory() == 0);
+	scratch<0>() = long_text() + "host";
+	xpfo::call(alice, [] {
+		xpfo::outside([] { EXPECT(scratch<0>() == long_text() + "host"); });
+		EXPECT(scratch<0>() == secret_text() && scratch<1>().empty());
+	});
+	xpfo::call(bob, [] { EXPECT(scratch<0>() == "short" && scratch<1>() == long_text()); });
+
+	xpfo_tenant *brief = make_tenant(0, 0);
+
+	xpfo::call(brief, [] { EXPECT((scratch<0>() += long_text()) == long_text()); });
+	EXPECT(!xpfo_tenant_destroy(brief) && scratch<0>() == long_text() + "host");
+}
+
+CASE(each_tenant_has_its_own_value_of_a_threads_string, 0)
+{
+	std::thread(use_scratch_strings).join();
+	xpfo::call(alice, [] { std::thread([] { scratch<0>() = long_text(); }).join(); });
+	EXPECT(stats_of(alice).heap_bytes == 0 && stats_of(bob).heap_bytes == 0);
+}
+
+CASE(a_threads_string_that_the_host_made_stays_shared, 0)
+{
+	scratch<0>() = "request";
+	xpfo::call(alice, [] {
+		const xpfo::host_scope scope;
+		scratch<1>() = scratch<0>() + long_text();
+	});
+	EXPECT(scratch<1>() == "request" + long_text());
 }
 
 } // namespace

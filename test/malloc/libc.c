@@ -167,20 +167,54 @@ static void write_to(void *stream)
 	char secret[SECRET_LEN];
 
 	write_secret(secret);
-	EXPECT(fprintf(stream, "%.*s", SECRET_LEN, secret) == SECRET_LEN && !fflush(stream));
+	EXPECT(fprintf(stream, "%100s%.*s", "", SECRET_LEN, secret) == 100 + SECRET_LEN);
 }
 
-static void close_stream(void *stream)
+static void flush(void *stream)
 {
-	EXPECT(!fclose(stream));
+	EXPECT(!fflush(stream));
 }
 
-CASE(the_buffer_of_a_stream_is_shared_until_it_is_closed, 0)
+static void flush_unlocked(void *stream)
+{
+	EXPECT(!fflush_unlocked(stream));
+}
+
+CASE(the_buffer_of_a_stream_is_shared_until_it_is_flushed_or_closed, 0)
 {
 	FILE *stream = tmpfile();
 
+	for (int i = 0; i < 2; i++) {
+		IN(alice, write_to, stream);
+		EXPECT(copies_in_host_memory() == 1);
+		IN(alice, i ? flush : flush_unlocked, stream);
+		EXPECT(copies_in_host_memory() == 0);
+	}
 	IN(alice, write_to, stream);
-	EXPECT(copies_in_host_memory() == 1);
-	IN(alice, close_stream, stream);
+	EXPECT(!fclose(stream) && copies_in_host_memory() == 0);
+}
+
+CASE_INSIDE(a_flush_loses_nothing_that_a_stream_still_needs)
+{
+	char *text, got[8] = "";
+	size_t len;
+	FILE *file = tmpfile(), *memory = open_memstream(&text, &len);
+
+	EXPECT(fputs("abcdef", file) >= 0 && !fflush(file) && !fseek(file, 1, SEEK_SET) && fgetc(file) == 'b');
+	EXPECT(!fseek(file, 0, SEEK_CUR) && fputc('C', file) == 'C' && !fflush(file) && fgetc(file) == 'd');
+	EXPECT(!fflush(file) && !fseek(file, 0, SEEK_SET) && fgets(got, sizeof(got), file) && !strcmp(got, "abCdef"));
+	EXPECT(fputs("text", memory) >= 0 && !fseek(memory, 0, SEEK_SET) && !fflush(memory) && !strcmp(text, "text"));
+}
+
+static void leave_memory_stream_open(void *unused)
+{
+	(void)unused;
+	write_to(fmemopen(malloc(200), 200, "w"));
+}
+
+CASE(a_stream_on_a_tenants_memory_may_be_left_open, 0)
+{
+	IN(alice, leave_memory_stream_open, NULL);
 	EXPECT(copies_in_host_memory() == 0);
+	IN(bob, flush, NULL);
 }

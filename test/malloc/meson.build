@@ -20,10 +20,25 @@ malloc_cases = executable('malloc-cases', '../calls/main.c', 'audit.c', 'cxx.cc'
   build_rpath: '$ORIGIN', export_dynamic: true, kwargs: as_written)
 test('malloc', malloc_cases, depends: plugins, suite: 'adapters', timeout: 120)
 test('malloc.vm.keys', malloc_cases, args: ['keys', 'thread'], depends: plugins, suite: 'vm-only', timeout: 120)
+test('malloc.blocking', malloc_cases, env: {'LD_PRELOAD': libxpfo_blocking.full_path()},
+  depends: [plugins, libxpfo_blocking], suite: 'adapters', timeout: 120)
 if is_variable('xpfo_jemalloc_dep')
   test('malloc.jemalloc', malloc_cases, env: {'LD_PRELOAD': libxpfo_malloc.full_path() + ':libjemalloc.so.2'},
     depends: plugins, suite: 'adapters', timeout: 120)
 endif
+
+sqlite = dependency('sqlite3', required: wanted)
+openssl = dependency('openssl', version: '>= 3.0', required: wanted)
+if sqlite.found() and openssl.found()
+  test('malloc.libraries', executable('malloc-libraries', '../calls/main.c', 'libraries.c',
+    include_directories: '..', dependencies: [xpfo_malloc_dep, libxml2, sqlite, openssl], kwargs: as_written),
+    suite: 'adapters')
+endif
+
+test('malloc.starter',
+  executable('malloc-starter', '../calls/main.c', 'starter.c', include_directories: '..', dependencies: xpfo_malloc_dep,
+    kwargs: as_written),
+  env: {'LD_PRELOAD': libxpfo_blocking.full_path()}, depends: libxpfo_blocking, suite: 'adapters')
 
 test('malloc.ways', find_program('ways'), suite: 'adapters', depends: plugins, args: [
   libxpfo_malloc,

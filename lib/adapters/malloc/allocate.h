@@ -36,7 +36,7 @@ static inline void release(void *block)
 			xpfo_private_free_or(block, release_slowly);
 		else
 			release_slowly(block);
-	} else if (likely(host && !filter_passes(block))) {
+	} else if (likely(host && !wiping && !filter_passes(block))) {
 		host->free(block);
 	} else {
 		release_slowly(block);

@@ -2,8 +2,9 @@
 /*
  * C++ exceptions. One may be caught outside the tenant that threw it, as xpfo::call() has it, so it is made in host
  * memory. Compiled code allocates an exception, constructs it and throws it, and a host scope lasts from the first step
- * to the last. An exception that ends inside is wiped like any other host block.
+ * to the last. It is wiped when it ends, wherever that is.
  */
+#include "adapters/malloc/host.h"
 #include "adapters/malloc/next.h"
 #include "adapters/malloc/scope.h"
 
@@ -77,3 +78,19 @@ MESSAGES_IN_HOST(_ZNSt11logic_errorC1)
 MESSAGES_IN_HOST(_ZNSt11logic_errorC2)
 MESSAGES_IN_HOST(_ZNSt13runtime_errorC1)
 MESSAGES_IN_HOST(_ZNSt13runtime_errorC2)
+
+#define WIPES(name, version, parameters, arguments)                                                                    \
+	REPLACE_CXX(void, name, version, parameters);                                                                  \
+	void replacing_##name parameters                                                                               \
+	{                                                                                                              \
+		WIPING;                                                                                                \
+		NEXT_CXX(name) arguments;                                                                              \
+	}
+
+/* An exception ends with its last handler or std::exception_ptr, and a message with the last copy that shares it. */
+WIPES(__cxa_end_catch, "CXXABI_1.3", (void), ())
+WIPES(_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv, "CXXABI_1.3.13", (void *pointer), (pointer))
+WIPES(_ZNSt11logic_errorD1Ev, "GLIBCXX_3.4", (void *exception), (exception))
+WIPES(_ZNSt11logic_errorD2Ev, "GLIBCXX_3.4", (void *exception), (exception))
+WIPES(_ZNSt13runtime_errorD1Ev, "GLIBCXX_3.4", (void *exception), (exception))
+WIPES(_ZNSt13runtime_errorD2Ev, "GLIBCXX_3.4", (void *exception), (exception))

@@ -10,6 +10,7 @@
 #include "adapters/malloc/scope.h"
 
 _Atomic(const struct allocator *) direct;
+THREAD_LOCAL bool wiping;
 
 static struct allocator allocator;
 static _Atomic(const struct observer *) auditor;
@@ -79,7 +80,7 @@ void *host_alloc(size_t size, size_t alignment, bool zeroed)
 
 void host_free(void *block)
 {
-	if (is_inside())
+	if (is_inside() || wiping)
 		explicit_bzero(block, beneath()->usable_size(block));
 	if (auditor)
 		auditor->freed(block);

@@ -16,9 +16,27 @@ void host_observe(const struct observer *audit);
 /* An alignment of 0 is that of malloc(). A block cannot be both aligned and zeroed. */
 void *host_alloc(size_t size, size_t alignment, bool zeroed);
 
-/* Inside a tenant these two wipe what they give up, as it may hold the tenant's data. */
+/* Inside a tenant these two wipe what they give up, as it may hold the tenant's data. So does a free under WIPING. */
 void *host_realloc(void *block, size_t size);
 void host_free(void *block);
+
+extern HIDDEN THREAD_LOCAL bool wiping;
+
+static inline bool wiping_begin(void)
+{
+	bool was = wiping;
+
+	wiping = true;
+	return was;
+}
+
+static inline void wiping_end(const bool *was)
+{
+	wiping = *was;
+}
+
+/* For the rest of a block that ends something that a tenant may have filled, also outside that tenant. */
+#define WIPING __attribute__((cleanup(wiping_end), unused)) const bool was_wiping = wiping_begin()
 
 static inline int fail_for_memory(void)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What libstdc++ keeps for the process: named locales, their caches, and the state of the standard streams. */
+/* What libstdc++ keeps for the process: named locales, their caches, and the state of the host's streams. */
 #include <string.h>
 
 #include "adapters/malloc/host.h"
@@ -54,6 +54,12 @@ void replacing__ZNSt6locale5_Impl16_M_install_cacheEPKNS_5facetEm(void *locale, 
 	}
 	NEXT_CXX(_ZNSt6locale5_Impl16_M_install_cacheEPKNS_5facetEm)(locale, cache, index);
 }
+
+/* The buffer of a file stream is where the stream is, so a global one can be opened inside a tenant. */
+SCOPED(_ZNSt13basic_filebufIcSt11char_traitsIcEE27_M_allocate_internal_bufferEv, !is_tenant_memory(file), (void *file),
+       (file))
+SCOPED(_ZNSt13basic_filebufIwSt11char_traitsIwEE27_M_allocate_internal_bufferEv, !is_tenant_memory(file), (void *file),
+       (file))
 
 /* ios_base::register_callback(), for a stream such as std::cout. */
 SCOPED(_ZNSt8ios_base17register_callbackEPFvNS_5eventERS_iEi, !is_tenant_memory(stream),

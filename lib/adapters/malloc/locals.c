@@ -10,9 +10,10 @@
 #include <string.h>
 #include <threads.h>
 
+#include "adapters/malloc/callers.h"
 #include "adapters/malloc/host.h"
 #include "adapters/malloc/next.h"
-#include "adapters/malloc/scope.h"
+#include "adapters/malloc/strings.h"
 
 typedef void destructor(void *value);
 
@@ -237,6 +238,8 @@ int __cxa_thread_atexit_impl(destructor *destroy, void *addr, void *library)
 
 	if (!tenant)
 		return NEXT(__cxa_thread_atexit_impl)(destroy, addr, library);
+	if (wants_tenant(CALLER) && strings_take(addr, destroy))
+		return NEXT(__cxa_thread_atexit_impl)(strings_destroy, addr, library);
 
 	struct object *object = beneath()->malloc(sizeof(*object));
 

@@ -8,8 +8,12 @@
 #include <xpfo/audit.h>
 
 #include "adapters/malloc/host.h"
+#include "adapters/malloc/libraries.h"
 #include "adapters/malloc/next.h"
 #include "adapters/malloc/once.h"
+#include "adapters/malloc/strings.h"
+
+static const struct escort visits = {libraries_prepare, strings_bring_in, strings_put_away};
 
 static bool was_called;
 
@@ -49,6 +53,8 @@ __attribute__((constructor)) static void start(void)
 	if (is_in_the_program(xpfo_private_filter))
 		xpfo_private_die("xpfo-malloc cannot serve a copy of libxpfo.a: link libxpfo.so");
 	next_find_all();
+	libraries_start();
+	xpfo_private_escort(&visits);
 	if (pthread_atfork(NULL, NULL, once_forget))
 		xpfo_private_die("xpfo-malloc has no memory to start");
 
