@@ -39,7 +39,7 @@ CASE(libxml2_outlives_its_first_user, 0)
 static void use_sqlite(void *unused)
 {
 	char path[] = P_tmpdir "/xpfo-XXXXXX", insert[] = "insert into t values('................')";
-	sqlite3 *database;
+	sqlite3 *database = NULL;
 
 	(void)unused;
 	write_secret(strchr(insert, '.'));

@@ -127,7 +127,8 @@ REPLACES FILE *fmemopen(void *memory, size_t size, const char *mode)
 {
 	FILE *stream = NEXT(fmemopen)(memory, size, mode);
 
-	if (stream && strpbrk(mode, "wa+") && is_tenant_memory(memory))
-		setbuf(stream, NULL);
-	return stream;
+	if (!stream || !strpbrk(mode, "wa+") || !is_tenant_memory(memory) || !setvbuf(stream, NULL, _IONBF, 0))
+		return stream;
+	fclose(stream);
+	return NULL;
 }
