@@ -10,6 +10,7 @@
 #include "adapters/malloc/scope.h"
 
 _Atomic(const struct allocator *) direct;
+THREAD_LOCAL bool wiping;
 
 static struct allocator allocator;
 static _Atomic(const struct observer *) auditor;
@@ -51,8 +52,7 @@ static void *report(void *block, size_t size)
 	return block;
 }
 
-/* A new block may hold old pointers into tenants, such as libxpfo's own, which the audit would take for the program's.
- */
+/* A new block may hold libxpfo's old pointers into tenants, which the audit would take for the program's. */
 static void *scrub(void *block)
 {
 	void **words = block;
@@ -79,7 +79,7 @@ void *host_alloc(size_t size, size_t alignment, bool zeroed)
 
 void host_free(void *block)
 {
-	if (is_inside())
+	if (is_inside() || wiping)
 		explicit_bzero(block, beneath()->usable_size(block));
 	if (auditor)
 		auditor->freed(block);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What libstdc++ keeps for the process: named locales, their caches, and the state of the standard streams. */
+/* What libstdc++ keeps for the process: named locales, their caches, and the state of the host's streams. */
 #include <string.h>
 
 #include "adapters/malloc/host.h"
@@ -38,8 +38,7 @@ CACHE(_ZNSt18__moneypunct_cacheIwLb1EE)
 REPLACE_CXX(void, _ZNSt6locale5_Impl16_M_install_cacheEPKNS_5facetEm, "GLIBCXX_3.4.7",
             (void *locale, void *cache, size_t index));
 
-/* The cache itself came from an ordinary new. Nothing points to it yet, and the caller reads it back from the locale.
- */
+/* The cache itself came from an ordinary new. Nothing points to it yet: the caller rereads it from the locale. */
 void replacing__ZNSt6locale5_Impl16_M_install_cacheEPKNS_5facetEm(void *locale, void *cache, size_t index)
 {
 	if (is_tenant_memory(cache) && !is_tenant_memory(locale)) {
@@ -54,6 +53,12 @@ void replacing__ZNSt6locale5_Impl16_M_install_cacheEPKNS_5facetEm(void *locale, 
 	}
 	NEXT_CXX(_ZNSt6locale5_Impl16_M_install_cacheEPKNS_5facetEm)(locale, cache, index);
 }
+
+/* The buffer of a file stream is where the stream is, so a global one can be opened inside a tenant. */
+SCOPED(_ZNSt13basic_filebufIcSt11char_traitsIcEE27_M_allocate_internal_bufferEv, !is_tenant_memory(file), (void *file),
+       (file))
+SCOPED(_ZNSt13basic_filebufIwSt11char_traitsIwEE27_M_allocate_internal_bufferEv, !is_tenant_memory(file), (void *file),
+       (file))
 
 /* ios_base::register_callback(), for a stream such as std::cout. */
 SCOPED(_ZNSt8ios_base17register_callbackEPFvNS_5eventERS_iEi, !is_tenant_memory(stream),
