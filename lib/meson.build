@@ -9,6 +9,7 @@ policies = [
 
 # Includes point down this list only.
 xpfo_sources = files(
+  'adapters/bridge.c',
   'adapters/hooks.c',
   'adapters/ring.c',
   'adapters/socket.c',
@@ -40,6 +41,7 @@ xpfo_sources = files(
   'enter/guard.c',
   'enter/kmap.c',
   'enter/limit.c',
+  'enter/locals.c',
   'enter/outside.c',
   'enter/private.c',
   'enter/signals.c',
@@ -61,6 +63,7 @@ xpfo_sources = files(
   'pages/reach.c',
   'pages/reclaim.c',
   'pages/register.c',
+  'pages/sharing.c',
   'pages/shed.c',
   'pages/stack.c',
   'pages/view.c',
@@ -82,6 +85,7 @@ xpfo_sources = files(
 
   'os/altstack.c',
   'os/bell.c',
+  'os/callers.c',
   'os/cgroup.c',
   'os/child.c',
   'os/fd.c',
@@ -108,6 +112,7 @@ xpfo_sources = files(
   'util/error.c',
   'util/line.c',
   'util/memory.c',
+  'util/observer.c',
   'util/ranges.c',
   'util/runs.c',
   'util/sized.c',
@@ -169,3 +174,5 @@ xpfo_dep = declare_dependency(
 meson.override_dependency('xpfo', xpfo_dep)
 
 subdir('adapters')
+subdir('adapters/malloc')
+subdir('adapters/blocking')

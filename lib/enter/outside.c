@@ -8,6 +8,8 @@
 #include "enter/kmap.h"
 #include "enter/limit.h"
 #include "enter/private.h"
+#include "enter/signals.h"
+#include "os/callers.h"
 #include "os/process.h"
 #include "pages/stack.h"
 #include "util/memory.h"
@@ -103,8 +105,12 @@ static void go(void *arg)
 
 	guard.signals = outing->signals;
 	guard.fault.kind = XPFO_FAULT_NONE;
-	if (outing->lease)
+	if (outing->lease) {
+		/* The lock keeps it from closing a stack that xpfo_locals_reach() has just opened. */
+		tenant_relock(outing->tenant);
 		stack_hide(outing->tenant, outing->lease->stack);
+		tenant_unlock(outing->tenant);
+	}
 	os_altstack_wipe();
 	gate_expect(outing->tenant, true);
 	outing->outer = self.stepped_out_of;
@@ -131,6 +137,45 @@ static void step_out(struct outing *outing, void *arg, size_t len)
 		memcpy(arg, outing->copy, len);
 }
 
+/* Why the thread cannot leave from where it is, or NULL. */
+static const char *obstacle(const struct guard *guard)
+{
+	/*
+	 * On another stack the kernel would think the alternate one free, and write the next frame over the caller's. A
+	 * call that is to end as libc or a wrapper returns has no hold yet, and may need to wait before it can.
+	 */
+	if (os_altstack_is_current() || (guard && guard->fault.kind && guard->holds))
+		return "neither a signal handler nor a call that is being abandoned can step outside";
+	if (!self.lease && xpfo_owner(__builtin_frame_address(0)))
+		return "the thread is on a fiber in tenant memory, and only a guarded call knows the way to its own stack";
+	return NULL;
+}
+
+/* It sets no last error, as it also runs when libxpfo waits for a lock on the way out of a call that has failed. */
+int xpfo_outside_check(bool (*is_wrapper)(const void *function))
+{
+	static const int results[] = {[OS_CALLBACK] = -EBUSY, [OS_PROVIDER] = -EPERM, [OS_RUNTIME] = -EDEADLK};
+	struct guard *guard = guard_current();
+
+	if (!is_wrapper)
+		return fail_null();
+	signals_find_runtime();
+	if (!thread_tenant())
+		return 0;
+	/* The unwinder may wait for a lock of its own. */
+	if (self.finding_caller || obstacle(guard))
+		return -EDEADLK;
+
+	struct os_bounds bounds = {guard ? guard->base : NULL, self.lease ? self.lease->stay.top : NULL};
+
+	self.finding_caller = true;
+
+	enum os_caller caller = os_caller_of(is_wrapper, bounds);
+
+	self.finding_caller = false;
+	return results[caller];
+}
+
 int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len)
 {
 	struct xpfo_tenant *tenant = thread_tenant();
@@ -143,9 +188,11 @@ int xpfo_outside(void (*fn)(void *arg), void *arg, size_t len)
 		fn(arg);
 		return 0;
 	}
-	/* On another stack the kernel would think this one free, and write the next frame over the caller's. */
-	if (os_altstack_is_current() || (guard && guard->fault.kind))
-		return fail(EDEADLK, "neither a signal handler nor a call that is being abandoned can step outside");
+
+	const char *why = obstacle(guard);
+
+	if (why)
+		return fail(EDEADLK, why);
 
 	struct outing *outing = len < SIZE_MAX / 2 ? own_malloc(sizeof(*outing) + len) : NULL;
 

@@ -10,6 +10,7 @@
 #include <unwind.h>
 
 #include "os/tools.h"
+#include "util/memory.h"
 #include "util/ranges.h"
 
 /* The runtime's frames lie near the top, and a stack that has overflowed may have a million. */
@@ -26,10 +27,19 @@ extern HIDDEN _Unwind_Personality_Fn os_on_throw;
 /* The static library gathers its code in this section, which tells it from the program's. */
 extern WEAK char __start_xpfo_text[], __stop_xpfo_text[];
 
+/* xpfo-blocking defines this. It stands in for libc, and is treated alike. */
+WEAK void xpfo_blocking_present(void);
+
+enum part {
+	LIBC,
+	LOADER,
+	LIBXPFO,
+};
+
 static struct runtime {
-	struct range code[4];
+	struct range code[7]; /* those of enum part first */
 	struct range unwinder;
-	uintptr_t allocators[6], sorters[6];
+	uintptr_t allocators[11], sorters[6];
 } runtime;
 
 static int find_code(struct dl_phdr_info *info, size_t size, void *arg)
@@ -50,7 +60,7 @@ static int find_code(struct dl_phdr_info *info, size_t size, void *arg)
 	return 0;
 }
 
-static struct range code_around(uintptr_t addr)
+struct range os_code_around(uintptr_t addr)
 {
 	struct range range = {(char *)addr, 0};
 
@@ -91,13 +101,20 @@ NOINLINE void os_run_work(void *arg)
 
 void os_unwind_init(void (*on_diversion)(void))
 {
+	/* xpfo-malloc leaves no frame when it passes a call on, so the allocator beneath it must be known too. */
+	struct allocator beneath = allocator_beneath ? *allocator_beneath : (struct allocator){0};
+
 	runtime = (struct runtime){
-		.code = {code_around((uintptr_t)getauxval), code_around(_r_debug.r_brk), code_around((uintptr_t)malloc),
+		.code = {os_code_around((uintptr_t)getauxval), os_code_around(_r_debug.r_brk),
 	                 __start_xpfo_text ? (struct range){__start_xpfo_text, __stop_xpfo_text - __start_xpfo_text}
-	                                   : code_around((uintptr_t)stop)},
-		.unwinder = code_around((uintptr_t)_Unwind_Backtrace),
+	                                   : os_code_around((uintptr_t)stop),
+	                 os_code_around((uintptr_t)malloc), os_code_around((uintptr_t)beneath.malloc),
+	                 os_code_around((uintptr_t)beneath.home), os_code_around((uintptr_t)xpfo_blocking_present)},
+		.unwinder = os_code_around((uintptr_t)_Unwind_Backtrace),
 		.allocators = {(uintptr_t)malloc, (uintptr_t)calloc, (uintptr_t)realloc, (uintptr_t)free,
-	                       (uintptr_t)aligned_alloc, (uintptr_t)posix_memalign},
+	                       (uintptr_t)aligned_alloc, (uintptr_t)posix_memalign, (uintptr_t)beneath.malloc,
+	                       (uintptr_t)beneath.calloc, (uintptr_t)beneath.realloc, (uintptr_t)beneath.free,
+	                       (uintptr_t)beneath.posix_memalign},
 		.sorters = {(uintptr_t)qsort, (uintptr_t)qsort_r, (uintptr_t)bsearch, (uintptr_t)lfind,
 	                    (uintptr_t)tfind, (uintptr_t)tsearch},
 	};
@@ -107,12 +124,16 @@ void os_unwind_init(void (*on_diversion)(void))
 	_Unwind_Backtrace(stop, NULL);
 }
 
+bool os_lies_in(uintptr_t pc, const struct range *code, size_t n)
+{
+	while (n && offset_from(code[n - 1].start, (void *)pc) >= code[n - 1].len)
+		n--;
+	return n;
+}
+
 static bool is_runtime(uintptr_t pc)
 {
-	for (size_t i = 0; i < ARRAY_LEN(runtime.code); i++)
-		if (offset_from(runtime.code[i].start, (void *)pc) < runtime.code[i].len)
-			return true;
-	return false;
+	return os_lies_in(pc, runtime.code, ARRAY_LEN(runtime.code));
 }
 
 static bool is_among(uintptr_t function, const uintptr_t *functions, size_t n)
@@ -120,6 +141,21 @@ static bool is_among(uintptr_t function, const uintptr_t *functions, size_t n)
 	while (n && functions[n - 1] != function)
 		n--;
 	return n;
+}
+
+bool os_is_libc(uintptr_t pc)
+{
+	return os_lies_in(pc, &runtime.code[LIBC], 1) || os_lies_in(pc, &runtime.code[LOADER], 1);
+}
+
+bool os_is_libxpfo(uintptr_t pc)
+{
+	return os_lies_in(pc, &runtime.code[LIBXPFO], 1);
+}
+
+bool os_is_allocator(uintptr_t function)
+{
+	return function && is_among(function, runtime.allocators, ARRAY_LEN(runtime.allocators));
 }
 
 struct walk {
@@ -168,6 +204,11 @@ __attribute__((no_sanitize("address"))) static uintptr_t *find_return(struct wal
 }
 #endif
 
+const void *os_pc_of(const ucontext_t *context)
+{
+	return (const void *)PC_OF(context);
+}
+
 static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 {
 	struct walk *walk = arg;
@@ -191,7 +232,7 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 		walk->found.exit = find_return(walk, sp, pc);
 		walk->found.in_runtime |= !walk->found.exit;
 	}
-	walk->found.in_malloc |= is_among(function, runtime.allocators, ARRAY_LEN(runtime.allocators));
+	walk->found.in_malloc |= os_is_allocator(function);
 	walk->called_back |= !in_runtime;
 	walk->callee.in_runtime = in_runtime;
 	walk->callee.function = function;

@@ -7,10 +7,26 @@
 
 #include <ucontext.h>
 
-#include "util/base.h"
+#include "util/ranges.h"
 
 /* Finds the runtime's code. on_diversion must not return. */
 void os_unwind_init(void (*on_diversion)(void));
+
+/* The code of the shared library that holds addr; empty if that is the program's, or nobody's. */
+struct range os_code_around(uintptr_t addr);
+
+/* Whether pc is in one of n ranges of code. */
+bool os_lies_in(uintptr_t pc, const struct range *code, size_t n);
+
+/* The loader counts as libc. */
+bool os_is_libc(uintptr_t pc);
+bool os_is_libxpfo(uintptr_t pc);
+
+/* Whether this is the start of malloc or one of its kin. */
+bool os_is_allocator(uintptr_t function);
+
+/* The instruction that was interrupted. */
+const void *os_pc_of(const ucontext_t *context);
 
 struct os_work {
 	void (*fn)(void *arg);
