@@ -61,7 +61,8 @@ XPFO_API XPFO_MUST_USE int xpfo_audit_start(void);
 /*
  * Finds each global, thread-local variable and live host block that points into a tenant. If tenant is NULL it means
  * any, destroyed ones included. It reads the thread-local variables of the caller and of each thread that has
- * allocated. Any aligned word with the right value counts as a pointer. Stacks and other mappings are not searched.
+ * allocated. Any aligned word with the right value counts as a pointer. Stacks, other mappings and the variables of
+ * libxpfo and jemalloc are not searched.
  */
 XPFO_API XPFO_MUST_USE int xpfo_audit_pointers(struct xpfo_tenant *tenant,
                                                void (*visit)(const struct xpfo_finding *finding, void *arg), void *arg);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The audit. The program exports its symbols, so that sites have names. */
+#include <dlfcn.h>
 #include <libxml/parser.h>
 #include <xpfo/audit.h>
 
@@ -85,12 +86,15 @@ CASE(the_audit_finds_what_points_into_a_tenant, 0)
 {
 	start();
 
-	void **block = make_for_host();
+	void **block = make_for_host(), *jemallocs = dlsym(RTLD_DEFAULT, "malloc_conf");
 	pthread_t thread = start_thread(hold_pointer, NULL);
 
 	await(&stage, 1);
 	IN(alice, make_for_tenant, (void *)&audited_global);
 	IN(alice, make_for_tenant, (void *)&block[3]);
+	/* The allocator's own variables do not count. */
+	if (jemallocs)
+		IN(alice, make_for_tenant, jemallocs);
 	EXPECT(xpfo_audit_pointers(alice, keep, NULL) == 2 && xpfo_audit_pointers(bob, keep, NULL) == 1);
 	EXPECT(found(XPFO_PLACE_GLOBAL, "audited_global")->target == audited_global);
 	EXPECT(found(XPFO_PLACE_BLOCK, "make_for_host")->addr == (void *)&block[3]);

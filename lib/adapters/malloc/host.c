@@ -52,8 +52,7 @@ static void *report(void *block, size_t size)
 	return block;
 }
 
-/* A new block may hold old pointers into tenants, such as libxpfo's own, which the audit would take for the program's.
- */
+/* A new block may hold libxpfo's old pointers into tenants, which the audit would take for the program's. */
 static void *scrub(void *block)
 {
 	void **words = block;

@@ -38,8 +38,7 @@ CACHE(_ZNSt18__moneypunct_cacheIwLb1EE)
 REPLACE_CXX(void, _ZNSt6locale5_Impl16_M_install_cacheEPKNS_5facetEm, "GLIBCXX_3.4.7",
             (void *locale, void *cache, size_t index));
 
-/* The cache itself came from an ordinary new. Nothing points to it yet, and the caller reads it back from the locale.
- */
+/* The cache itself came from an ordinary new. Nothing points to it yet: the caller rereads it from the locale. */
 void replacing__ZNSt6locale5_Impl16_M_install_cacheEPKNS_5facetEm(void *locale, void *cache, size_t index)
 {
 	if (is_tenant_memory(cache) && !is_tenant_memory(locale)) {

@@ -87,8 +87,7 @@ static size_t size_of(const struct conversion *conversion, void *block)
 	return ((conversion->wide ? wcslen(block) : strlen(block)) + 1) * unit;
 }
 
-/* Adopts the blocks of the first count conversions, or frees them if there is no caller. Returns whether all are left.
- */
+/* Adopts the blocks of the first count conversions, or with no caller frees them. Returns whether all are left. */
 static bool visit_blocks(const char *format, va_list args, int count, const void *caller)
 {
 	struct conversion conversion = {0};

@@ -75,8 +75,7 @@ static void search_mapping(struct search *search, char *start, const char *end)
 	}
 }
 
-/* Each line is "start-end rights offset device inode name". They become the findings' origins, so they are cut apart.
- */
+/* Each line is "start-end rights offset device inode name". The names become origins, so the lines are cut apart. */
 static void search_mappings(struct search *search, char *maps)
 {
 	for (char *line; (line = strsep(&maps, "\n")) && *line;) {

@@ -20,7 +20,10 @@ static size_t own_count;
 
 bool is_own_object(const struct dl_phdr_info *object)
 {
-	return is_library(object->dlpi_name, "libxpfo") || is_library(object->dlpi_name, "libxpfo-malloc");
+	const char *path = object->dlpi_name;
+
+	/* jemalloc keeps addresses rounded down to 1 GiB, which may fall in a tenant by chance. */
+	return is_library(path, "libxpfo") || is_library(path, "libxpfo-malloc") || is_library(path, "libjemalloc");
 }
 
 static int note_own_code(struct dl_phdr_info *object, size_t size, void *unused)

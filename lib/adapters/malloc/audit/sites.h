@@ -28,7 +28,7 @@ void sites_each(void (*visit)(struct site *site, void *arg), void *arg);
 /* Writes "symbol (file+0xoffset)". Returns false, and writes the bare address, if that lies in no file. */
 bool name_address(char *text, size_t size, const void *addr);
 
-/* Whether it is libxpfo or this library, whose frames and variables are not the program's concern. */
+/* Whether it is libxpfo, this library or jemalloc, whose frames and variables are not the program's concern. */
 bool is_own_object(const struct dl_phdr_info *object);
 
 /* A hash, in its high bits. */
