@@ -56,7 +56,8 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 	if (sp == walk->bounds.base)
 		walk->own = false;
 	walk->bounded = sp == walk->bounds.base || offset_from(sp, walk->bounds.top) <= OS_STAY_GAP ||
-	                pc == (uintptr_t)os_diversion || function == (uintptr_t)os_call_program;
+	                pc == (uintptr_t)os_diversion || function == (uintptr_t)os_call_program ||
+	                os_is_far_side(function);
 	if (!pc || walk->own || walk->bounded)
 		return _URC_END_OF_STACK;
 

@@ -111,6 +111,11 @@ static UNSEEN void far_side(void *arg)
 	depart(trip.stay, !trip.home);
 }
 
+bool os_is_far_side(uintptr_t function)
+{
+	return function == (uintptr_t)far_side;
+}
+
 static UNSEEN NOINLINE void travel_watched(struct trip trip, char *top, void **old_sp)
 {
 	VALGRIND_MAKE_MEM_UNDEFINED(top - 2 * RED_ZONE, 2 * RED_ZONE);

@@ -29,6 +29,9 @@ void os_stay_end(struct os_stay *stay);
 /* Left unused at the top. The heap begins right above, and a short underflow should not find a return address. */
 #define OS_STAY_GAP 512
 
+/* Whether this is the start of the function from which a switch calls fn under a sanitizer or Valgrind. */
+bool os_is_far_side(uintptr_t function);
+
 /* Runs fn on that stack. Of the registers, nothing passes either way but arg. */
 void os_stay_run(struct os_stay *stay, void (*fn)(void *arg), void *arg);
 
