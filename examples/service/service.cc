@@ -107,7 +107,6 @@ static std::optional<std::string> query(sqlite3 *db, const char *sql, std::initi
 struct Tenant {
 	Tenant(xpfo_pool *pool, const std::string &name) : memory(pool, name.c_str(), tenant_bytes) {}
 
-	// It stays in memory, since SQLite links the files of all connections into one list.
 	sqlite3 *database()
 	{
 		if (!db) {
@@ -182,9 +181,8 @@ try {
 	const Options options(argc, argv);
 	static std::atomic<size_t> connections;
 
-	// What the libraries keep for the whole process must be made before there is a tenant to put it in.
 	xmlInitParser();
-	if (sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0) != SQLITE_OK || sqlite3_initialize() != SQLITE_OK)
+	if (sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0) != SQLITE_OK) // It would take a global lock at each allocation.
 		throw std::runtime_error("SQLite cannot start");
 	xpfo_pool_opts opts{};
 	opts.size = sizeof(opts);

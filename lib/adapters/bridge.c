@@ -8,6 +8,7 @@
 #include "frame/grace.h"
 #include "heap/cache.h"
 #include "os/process.h"
+#include "os/unwind.h"
 
 void xpfo_private_attach(const struct allocator *beneath)
 {
@@ -85,9 +86,14 @@ void xpfo_private_destruct(struct xpfo_tenant *tenant, void (*fn)(void *arg), vo
 	bool inside = tenant == thread_tenant(), entered = !inside && !xpfo_enter(tenant);
 
 	if (inside || entered || !only_inside)
-		guard_run(&guard, fn, arg);
+		guard_run(&guard, os_run_work, &(struct os_work){fn, arg});
 	if (entered)
 		xpfo_leave();
+}
+
+void xpfo_private_drop_cleanup(void (*fn)(void *arg), void *arg)
+{
+	guard_drop_cleanup(fn, arg);
 }
 
 int xpfo_private_fail(int err, const char *why)

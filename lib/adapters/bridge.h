@@ -33,6 +33,9 @@ PRIVATE_API MUST_USE int xpfo_private_enter_beside(struct xpfo_tenant *tenant);
  */
 PRIVATE_API void xpfo_private_destruct(struct xpfo_tenant *tenant, void (*fn)(void *arg), void *arg, bool only_inside);
 
+/* As guard_drop_cleanup(). */
+PRIVATE_API void xpfo_private_drop_cleanup(void (*fn)(void *arg), void *arg);
+
 /* As fail() and die(). */
 PRIVATE_API int xpfo_private_fail(int err, const char *why);
 PRIVATE_API _Noreturn void xpfo_private_die(const char *why);

@@ -7,6 +7,7 @@
 #include "enter/guard.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "enter/kmap.h"
@@ -164,4 +165,18 @@ void xpfo_cleanup_pop(bool run)
 	if (run)
 		cleanup.fn(cleanup.arg);
 	guard->holds--;
+}
+
+void guard_drop_cleanup(void (*fn)(void *arg), void *arg)
+{
+	struct guard *guard = guard_current();
+
+	for (unsigned i = self.cleanup_count; guard && i > guard->first_cleanup; i--) {
+		struct cleanup *cleanup = &self.cleanups[i - 1];
+
+		if (cleanup->fn == fn && cleanup->arg == arg) {
+			memmove(cleanup, cleanup + 1, (self.cleanup_count-- - i) * sizeof(*cleanup));
+			return;
+		}
+	}
 }

@@ -26,5 +26,8 @@ bool guard_run(struct guard *guard, void (*fn)(void *arg), void *arg);
 /* Runs the clean-ups of the innermost guard_run() and ends it. Its fault has been filled in. */
 _Noreturn void guard_abandon(void);
 
+/* Drops one of the innermost guard's clean-ups, wherever it is in their order. */
+void guard_drop_cleanup(void (*fn)(void *arg), void *arg);
+
 /* The innermost guard. Async-signal-safe. */
 struct guard *guard_current(void);

@@ -11,6 +11,7 @@
 #include "enter/signals.h"
 #include "os/callers.h"
 #include "os/process.h"
+#include "os/unwind.h"
 #include "pages/stack.h"
 #include "util/memory.h"
 
@@ -86,14 +87,14 @@ static void on_cancel(void *arg)
 
 static NOINLINE void run(struct outing *outing, struct guard *guard)
 {
-	void *arg = outing->len ? outing->copy : outing->arg;
+	struct os_work work = {outing->fn, outing->len ? outing->copy : outing->arg};
 
 	pthread_cleanup_push(on_cancel, outing);
 	/* A fault stops here first, as the call that it is to end can only be ended from inside. */
 	if (outing->signals)
-		guard_run(guard, outing->fn, arg);
+		guard_run(guard, os_run_work, &work);
 	else
-		outing->fn(arg);
+		os_run_work(&work);
 	pthread_cleanup_pop(0);
 }
 
@@ -166,11 +167,9 @@ int xpfo_outside_check(bool (*is_wrapper)(const void *function))
 	if (self.finding_caller || obstacle(guard))
 		return -EDEADLK;
 
-	struct os_bounds bounds = {guard ? guard->base : NULL, self.lease ? self.lease->stay.top : NULL};
-
 	self.finding_caller = true;
 
-	enum os_caller caller = os_caller_of(is_wrapper, bounds);
+	enum os_caller caller = os_caller_of(is_wrapper);
 
 	self.finding_caller = false;
 	return results[caller];

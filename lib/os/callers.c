@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <unwind.h>
 
-#include "os/switch.h"
 #include "os/tools.h"
 #include "os/unwind.h"
 
@@ -35,7 +34,6 @@ void os_callers_init(void)
 
 struct walk {
 	bool (*is_wrapper)(const void *function);
-	struct os_bounds bounds;
 	unsigned depth;      /* 0 until the innermost wrapper */
 	unsigned wrappers;   /* how many of those frames are wrappers' */
 	unsigned under_libc; /* frames from the first of libc's on, but for libc's own */
@@ -50,14 +48,9 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 	struct walk *walk = arg;
 	int interrupted;
 	uintptr_t pc = _Unwind_GetIPInfo(frame, &interrupted), function = _Unwind_GetRegionStart(frame);
-	const char *sp = (const char *)_Unwind_GetCFA(frame);
 
-	/* The last frame began a guarded call, whose function ended in a tail call. */
-	if (sp == walk->bounds.base)
-		walk->own = false;
-	walk->bounded = sp == walk->bounds.base || offset_from(sp, walk->bounds.top) <= OS_STAY_GAP ||
-	                pc == (uintptr_t)os_diversion || function == (uintptr_t)os_call_program ||
-	                function == (uintptr_t)os_run_work;
+	walk->bounded = function == (uintptr_t)os_run_work || function == (uintptr_t)os_call_program ||
+	                pc == (uintptr_t)os_diversion;
 	if (!pc || walk->own || walk->bounded)
 		return _URC_END_OF_STACK;
 
@@ -77,9 +70,9 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 	return walk->in_runtime || ++walk->depth > MOST_FRAMES ? _URC_END_OF_STACK : _URC_NO_REASON;
 }
 
-enum os_caller os_caller_of(bool (*is_wrapper)(const void *function), struct os_bounds bounds)
+enum os_caller os_caller_of(bool (*is_wrapper)(const void *function))
 {
-	struct walk walk = {.is_wrapper = is_wrapper, .bounds = bounds};
+	struct walk walk = {.is_wrapper = is_wrapper};
 
 	_Unwind_Backtrace(visit, &walk);
 	if (walk.own || walk.in_runtime || !walk.depth)

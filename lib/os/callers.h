@@ -14,14 +14,8 @@ enum os_caller {
 	OS_RUNTIME,  /* libxpfo, libc, an allocator or a signal handler */
 };
 
-/* Where the program's frames end. Either may be NULL. */
-struct os_bounds {
-	const void *base; /* __builtin_dwarf_cfa() of the frame that called the program */
-	const void *top;  /* of a stack that it was called on */
-};
-
 /* Who called the innermost wrapper, as xpfo_outside_check() defines that word. */
-enum os_caller os_caller_of(bool (*is_wrapper)(const void *function), struct os_bounds bounds);
+enum os_caller os_caller_of(bool (*is_wrapper)(const void *function));
 
-/* Calls the program from a frame that os_caller_of() knows, so that a tail call of fn's is not taken for libxpfo's. */
+/* os_run_work() for a batch's item. The search ends at either frame, so a tail call of fn's is not taken for ours. */
 void os_call_program(void (*fn)(void *arg, int err), void *arg, int err);

@@ -218,6 +218,34 @@ CASE(an_abandoned_call_leaves_no_lock_and_no_scope, 0)
 	allocate_in_every_way(NULL);
 }
 
+static int initialised, cleaned;
+
+static void count_one(void *counter)
+{
+	++*(int *)counter;
+}
+
+static void initialise_with_a_clean_up(void)
+{
+	initialised++;
+	EXPECT(!xpfo_cleanup_push(count_one, &cleaned));
+}
+
+static void initialise_and_crash(void *once)
+{
+	pthread_once(once, initialise_with_a_clean_up);
+	abort();
+}
+
+CASE(an_initialiser_may_leave_a_clean_up, 0)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	for (int i = 0; i < 2; i++)
+		EXPECT(ends_with(XPFO_FAULT_CRASH, XPFO_CALL_CONTAIN_ALL, 0, initialise_and_crash, &once));
+	EXPECT(initialised == 1 && cleaned == 1);
+}
+
 CASE_INSIDE(a_child_of_fork_allocates_from_its_host)
 {
 	int status = -1;

@@ -125,8 +125,7 @@ class Secrets(Case):
         self.assertEqual(len(self.leaks("scan", "")), 2 * len(TENANTS))
 
     def test_the_host_points_only_to_each_tenants_database(self):
-        # glibc fills each new block, so that what an earlier block left in its unused bytes is not taken for a pointer.
-        self.exercise(SERVICE, "XPFO_AUDIT=1", "GLIBC_TUNABLES=glibc.malloc.perturb=255:glibc.malloc.tcache_count=0")
+        self.exercise(SERVICE, "XPFO_AUDIT=1")
         self.assertEqual(self.probe(b"pointers"), f"{len([*TENANTS, 'bystander'])} 0")
 
     def test_the_audit_finds_a_secret_only_from_inside_its_owner(self):

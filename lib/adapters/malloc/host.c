@@ -52,13 +52,16 @@ static void *report(void *block, size_t size)
 	return block;
 }
 
-/* A new block may hold libxpfo's old pointers into tenants, which the audit would take for the program's. */
+/*
+ * A new block may hold old pointers into tenants, or to mappings near them that a short write turns into such. The
+ * audit would take those for the program's. Other bytes stay, as they may be a secret that it has to find.
+ */
 static void *scrub(void *block)
 {
 	void **words = block;
 
 	for (size_t i = block && auditor ? beneath()->usable_size(block) / sizeof(*words) : 0; i--;)
-		if (xpfo_private_holds(words[i]))
+		if (xpfo_private_holds(words[i]) || ((uintptr_t)words[i] ^ (uintptr_t)&allocator) >> 40 == 0)
 			words[i] = NULL;
 	return block;
 }

@@ -105,8 +105,9 @@ static void end(atomic_uint *flag, unsigned state)
 	unsigned was = settle(flag, state);
 
 	scope_end_if(&(bool){was & IN_SCOPE});
+	/* The initialiser may have left clean-ups of its own on top. */
 	if (was & HAS_CLEANUP)
-		xpfo_cleanup_pop(false);
+		xpfo_private_drop_cleanup(on_abandon, flag);
 }
 
 REPLACES int __cxa_guard_acquire(atomic_uint *guard);
