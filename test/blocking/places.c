@@ -358,7 +358,6 @@ LIBRARY_CASE(shares_a_further_stack_within_its_tenant)
 }
 
 static char *_Atomic borrowed;
-static pthread_cond_t cond = PTHREAD_COND_INITIALIZER;
 static pthread_barrier_t barrier;
 static pthread_t first_caller;
 
@@ -375,26 +374,32 @@ enum lender {
 };
 
 static enum lender lender;
-static atomic_uint returned;
+
+static struct job {
+	sem_t sem;
+	pthread_cond_t cond;
+	atomic_uint done;
+} *job;
 
 static void lend_a_local(void *unused)
 {
 	char local[8] = "";
-	sem_t idle;
 
 	(void)unused;
 	borrowed = local;
-	EXPECT(lender != POSTS || (!sem_init(&idle, 0, 0) && !sem_post(&idle)));
-	EXPECT(lender != SIGNALS || !pthread_cond_signal(&cond));
+	job = private_memory(sizeof(*job));
+	EXPECT(!sem_init(&job->sem, 0, 0) && !pthread_cond_init(&job->cond, NULL));
+	EXPECT(lender != POSTS || !sem_post(&job->sem));
+	EXPECT(lender != SIGNALS || !pthread_cond_signal(&job->cond));
 	EXPECT(lender > SIGNALS || read(ends[1], &(char){0}, 1) == 1);
-	EXPECT(lender != AWAITS_POST || !sem_wait(&sem));
+	EXPECT(lender != AWAITS_POST || !sem_wait(&job->sem));
 	EXPECT(lender != JOINS || !pthread_join(first_caller, NULL));
 	EXPECT(!pthread_mutex_lock(&mutex));
-	while (lender == AWAITS_SIGNAL && !returned)
-		EXPECT(!pthread_cond_wait(&cond, &mutex));
+	while (lender == AWAITS_SIGNAL && !job->done)
+		EXPECT(!pthread_cond_wait(&job->cond, &mutex));
 	EXPECT(!pthread_mutex_unlock(&mutex));
-	while (lender == AWAITS_WORD && !returned)
-		syscall(SYS_futex, &returned, FUTEX_WAIT_PRIVATE, 0, NULL);
+	while (lender == AWAITS_WORD && !job->done)
+		syscall(SYS_futex, &job->done, FUTEX_WAIT_PRIVATE, 0, NULL);
 	if (lender == MEETS)
 		pthread_barrier_wait(&barrier);
 	EXPECT(!strcmp(local, "hello"));
@@ -407,13 +412,13 @@ static void fill_by_system_call(void *unused)
 	EXPECT((lender == ONLY_READS ? read(ends[0], borrowed, 5) : syscall(SYS_read, ends[0], borrowed, 5)) == 5);
 }
 
-static void release_the_lender(void)
+static void release_the_lender(void *unused)
 {
+	(void)unused;
 	EXPECT(write(ends[0], "!", 1) == 1 && !pthread_mutex_lock(&mutex));
-	returned = true;
-	EXPECT(!pthread_cond_broadcast(&cond) && !pthread_mutex_unlock(&mutex));
-	EXPECT(syscall(SYS_futex, &returned, FUTEX_WAKE_PRIVATE, 1) >= 0);
-	post_twice();
+	job->done = true;
+	EXPECT(!pthread_cond_broadcast(&job->cond) && !pthread_mutex_unlock(&mutex));
+	EXPECT(syscall(SYS_futex, &job->done, FUTEX_WAKE_PRIVATE, 1) >= 0 && !sem_post(&job->sem) && !sem_post(&sem));
 	if (lender == MEETS)
 		pthread_barrier_wait(&barrier);
 }
@@ -424,7 +429,6 @@ LIBRARY_CASE(lets_the_kernel_fill_the_local_of_a_waiting_thread)
 	for (lender = 0; lender < LENDERS; lender++) {
 		connect_ends(SOCK_STREAM);
 		EXPECT(!sem_init(&sem, 0, 0));
-		returned = false;
 		first_caller = start_thread(call_alice, (void *)await_post_inside);
 		await_outside(alice);
 
@@ -434,7 +438,7 @@ LIBRARY_CASE(lets_the_kernel_fill_the_local_of_a_waiting_thread)
 			usleep(100);
 		say_hello();
 		call_alice((void *)fill_by_system_call);
-		release_the_lender();
+		call_alice((void *)release_the_lender);
 		join(second);
 		if (lender != JOINS)
 			join(first_caller);

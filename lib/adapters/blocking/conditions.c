@@ -59,7 +59,7 @@ static int wait_inside(pthread_cond_t *cond, pthread_mutex_t *mutex, struct dead
 
 	if (!may_step_out(FOR_CONDITION))
 		return wait_in_libc(&job);
-	xpfo_locals_offer();
+	offer_locals_for(cond);
 	/* Even past its deadline it lets go of the mutex, and must not wait inside to get it back. */
 	if (is_private(cond) || is_private(mutex))
 		run_cancellable(await_private_condition, take_mutex_back, &job);
@@ -99,14 +99,14 @@ WRAPPER int pthread_cond_timedwait(pthread_cond_t *cond, pthread_mutex_t *mutex,
 
 WRAPPER int pthread_cond_signal(pthread_cond_t *cond)
 {
-	xpfo_locals_offer();
+	offer_locals_for(cond);
 	unpark(cond, 1);
 	return LIBC(pthread_cond_signal)(cond);
 }
 
 WRAPPER int pthread_cond_broadcast(pthread_cond_t *cond)
 {
-	xpfo_locals_offer();
+	offer_locals_for(cond);
 	unpark(cond, INT_MAX);
 	return LIBC(pthread_cond_broadcast)(cond);
 }
@@ -150,7 +150,7 @@ static int count_down_inside(sem_t *sem, struct deadline deadline)
 	pthread_testcancel();
 	if (!LIBC(sem_trywait)(sem))
 		return 0;
-	xpfo_locals_offer();
+	offer_locals_for(sem);
 
 	bool out = !deadline_has_passed(&deadline) && may_step_out(FOR_LOCK);
 
@@ -180,7 +180,7 @@ WRAPPER int sem_timedwait(sem_t *sem, const struct timespec *at)
 
 WRAPPER int sem_post(sem_t *sem)
 {
-	xpfo_locals_offer();
+	offer_locals_for(sem);
 
 	int result = LIBC(sem_post)(sem);
 

@@ -62,7 +62,7 @@ static long await_word(struct futex_wait *job)
 	           may_step_out(FOR_LOCK);
 
 	if (out)
-		xpfo_locals_offer();
+		offer_locals_for(job->word);
 	if (out && is_private(job->word))
 		return await_private_word(job);
 	run_wait(out, await_host_word, job, sizeof(*job));

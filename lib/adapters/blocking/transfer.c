@@ -279,7 +279,7 @@ static int wait_for_turn(struct transfer *t, bool has_moved)
 
 		bool lies = t->was_ready && events_now(t->fd, events_of(t));
 		struct deadline until = lies ? deadline_within(&t->deadline, RETRY_NS) : t->deadline;
-		int ready = await_file(t->out, &t->file, lies ? 0 : events_of(t), &until);
+		int ready = await_file(t->out, &t->file, (short)(lies ? 0 : events_of(t)), &until);
 
 		t->was_ready = ready > 0 || lies;
 		if (t->was_ready && ready >= 0)

@@ -4,9 +4,6 @@
  *
  * Each wrapper first tries its call in a way that cannot wait. Only if that fails does it ask where it may wait, which
  * is slow, and then runs a function there that needs nothing of the tenant's.
- *
- * A thread that wakes another, or waits for one, may have given it a local to fill, so it offers its locals. One that
- * only waits for a file does not, as a tenant may have thousands of those and each would slow every switch.
  */
 #pragma once
 
@@ -24,6 +21,17 @@ static inline bool in_tenant(void)
 static inline bool is_private(const volatile void *addr)
 {
 	return xpfo_owner((const void *)addr);
+}
+
+/*
+ * Comes before a wait for the object or a wake of it. If it is the tenant's, the thread works with another of the
+ * tenant and may have given it a local to fill. Other waiters keep their stacks closed, as each would slow every
+ * switch.
+ */
+static inline void offer_locals_for(const volatile void *object)
+{
+	if (in_tenant() && is_private(object))
+		xpfo_locals_offer();
 }
 
 /* Each steps out from more places than the last. */
