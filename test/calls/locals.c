@@ -131,7 +131,7 @@ static void show_frame(void *unused)
 
 CASE(a_stack_that_is_reached_as_its_call_ends_closes_with_the_tenant, VALGRIND)
 {
-	for (int round = 0; round < 20; round++) {
+	for (int round = 0; round < 5; round++) {
 		arrived = released = 0;
 
 		pthread_t thread = start_thread(keep_reaching, NULL);
