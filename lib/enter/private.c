@@ -15,16 +15,44 @@ static THREAD_LOCAL unsigned handlers_begun;
 static THREAD_LOCAL struct lease *lending;
 static THREAD_LOCAL struct range lent; /* a child keeps this */
 
+/* Odd while a stack is being copied for a fork, or back. */
+static atomic_uint copying;
+
+#define COPY_POLL_NS (50 * NS_PER_US)
+
+static void copy_stack(void (*copy)(struct xpfo_tenant *tenant, struct stack *stack, const char *sp))
+{
+	/* The lock keeps xpfo_locals_reach() from making the stack writable meanwhile. */
+	tenant_relock(lending->tenant);
+	copying++;
+	copy(lending->tenant, lending->stack, lending->stay.away_sp);
+	copying++;
+	tenant_unlock(lending->tenant);
+}
+
 static void lend(void *unused)
 {
 	(void)unused;
-	stack_lend_copy(lending->tenant, lending->stack, lending->stay.away_sp);
+	copy_stack(stack_lend_copy);
 }
 
 static void take_back(void *unused)
 {
 	(void)unused;
-	stack_take_copy_back(lending->tenant, lending->stack, lending->stay.away_sp);
+	copy_stack(stack_take_copy_back);
+}
+
+bool private_await_copy(void)
+{
+	static THREAD_LOCAL unsigned seen;
+	unsigned before = seen;
+
+	/* The thread that forks cannot wait for itself. */
+	if (handlers_begun)
+		return false;
+	while ((seen = copying) % 2)
+		os_sleep(COPY_POLL_NS);
+	return seen != before;
 }
 
 static void before_fork(void)
@@ -64,6 +92,7 @@ static void after_fork(void)
 static void in_child(void)
 {
 	handlers_begun = 0;
+	copying = 0;
 	forks = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
 }
 

@@ -25,6 +25,12 @@ void private_run(struct lease *lease, void (*fn)(void *arg), void *arg);
 /* Runs fn on the thread's own stack, wherever the thread is now. */
 void private_visit_home(void (*fn)(void *arg), void *arg);
 
+/*
+ * After a fault: waits while a fork has a stack write-protected. Returns whether one has done so since the thread's
+ * last call, so that the access is worth another try. Async-signal-safe.
+ */
+bool private_await_copy(void);
+
 /* In a child: the copy of the stack that it is on, if any. */
 struct range private_inherited(void);
 

@@ -130,9 +130,10 @@ static enum os_verdict on_fault(struct guard *guard, const struct os_signal *sig
 	if (lease && addr < lease->stay.floor &&
 	    offset_from(addr, lease->stay.top) <= lease->stack->head + extent_preamble(lease->stack->extent))
 		return on_overflow(guard, lease, signal);
-	/* It has followed a pointer to a local of another thread of its tenant, which has stepped out. */
+	/* It has followed a pointer to a local of another thread of its tenant, which is forking or has stepped out. */
 	if (signal->info->si_signo == SIGSEGV && signal->info->si_code == SEGV_ACCERR &&
-	    addr != os_pc_of(signal->context) && locals_open_after_fault(addr))
+	    addr != os_pc_of(signal->context) &&
+	    ((xpfo_owner(addr) && private_await_copy()) || locals_open_after_fault(addr)))
 		return OS_RESUME;
 	return fault_in_pool(addr, signal->write) ? OS_DIE : on_crash(guard, signal);
 }

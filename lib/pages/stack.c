@@ -316,12 +316,19 @@ static size_t live_bytes(const struct xpfo_tenant *tenant, const struct stack *s
 	return live <= all ? live : min(stack->head + depth_of(tenant, stack), all);
 }
 
+/* A write between the copy and the move would be lost. The move makes the stack writable again. */
+static void freeze(struct xpfo_tenant *tenant, char *start, size_t len)
+{
+	UNTIL_DONE(os_protect(start, len, OS_READ_ONLY, tenant->entry.key));
+}
+
 void stack_lend_copy(struct xpfo_tenant *tenant, struct stack *stack, const char *sp)
 {
 	size_t all = stack_open_bytes(tenant, stack), live = live_bytes(tenant, stack, sp);
 	char *top = stack_top(stack), *copy;
 
 	UNTIL_DONE(os_map_private(all, tenant->entry.key, &copy));
+	freeze(tenant, top - all, all);
 	UNTIL_DONE(os_file_read(file_of(stack), offset_of(stack, top - live), copy + all - live, live));
 	UNTIL_DONE(os_move(copy, all, top - all));
 }
@@ -335,6 +342,7 @@ void stack_take_copy_back(struct xpfo_tenant *tenant, struct stack *stack, const
 	/* A new mapping has to begin with a page that holds no data. */
 	UNTIL_DONE(os_file_map(file_of(stack), offset_of(stack, top - all) - PAGE_BYTES, PAGE_BYTES + all, &twin));
 	UNTIL_DONE(os_protect(twin + PAGE_BYTES, all, OS_OPEN, tenant->entry.key));
+	freeze(tenant, top - all, all);
 	UNTIL_DONE(os_file_write(file_of(stack), offset_of(stack, top - live), top - live, live));
 	UNTIL_DONE(os_move(twin + PAGE_BYTES, all, top - all));
 	os_unreserve(twin, PAGE_BYTES);

@@ -75,7 +75,7 @@ bool stack_open_reserve(struct xpfo_tenant *tenant, struct stack *stack);
 /*
  * A child inherits no tenant memory, but must have the stack that it is on. So for the length of a fork, a private copy
  * takes the stack's place. The caller is not running on it; sp is where it left off. Other threads may go on reading
- * it.
+ * it, but a write faults while either of these runs.
  */
 void stack_lend_copy(struct xpfo_tenant *tenant, struct stack *stack, const char *sp);
 void stack_take_copy_back(struct xpfo_tenant *tenant, struct stack *stack, const char *sp);

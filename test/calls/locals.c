@@ -143,3 +143,47 @@ CASE(a_stack_that_is_reached_as_its_call_ends_closes_with_the_tenant, VALGRIND)
 		EXPECT(!pthread_join(thread, NULL) && !can_read(local) && !is_open_in(bob));
 	}
 }
+
+static atomic_long *_Atomic tally;
+static long counted;
+
+static void count_until_released(void *unused)
+{
+	(void)unused;
+	arrived++;
+	for (; !released; counted++)
+		++*tally;
+}
+
+static void *keep_counting(void *unused)
+{
+	EXPECT(!xpfo_call(alice, count_until_released, unused, NULL));
+	return NULL;
+}
+
+static void fork_beside_a_writer(void *unused)
+{
+	atomic_long mine = 0;
+
+	tally = &mine;
+
+	pthread_t thread = start_thread(keep_counting, unused);
+
+	await(&arrived, 1);
+	for (int i = 0; i < 10; i++) {
+		int status = -1;
+		pid_t child = fork();
+
+		if (!child)
+			_exit(0);
+		EXPECT(waitpid(child, &status, 0) == child && !status);
+	}
+	released = 1;
+	EXPECT(!pthread_join(thread, NULL) && mine == counted);
+	tally = NULL;
+}
+
+CASE(a_fork_loses_no_write_to_its_locals, VALGRIND | SANITIZERS | EMULATOR)
+{
+	EXPECT(!call(alice, 0, 0, fork_beside_a_writer, NULL));
+}
