@@ -149,9 +149,10 @@ static enum os_verdict on_fault(struct guard *guard, const struct os_signal *sig
 	if (lease && signal->sp < lease->stay.floor && is_near(signal->sp, addr) &&
 	    xpfo_owner(signal->sp) != lease->tenant)
 		return on_overflow(guard, lease, signal);
-	/* It has followed a pointer to a local of another thread of its tenant, which has stepped out. */
+	/* It has followed a pointer to a local of another thread of its tenant, which is forking or has stepped out. */
 	if (signal->info->si_signo == SIGSEGV && signal->info->si_code == SEGV_ACCERR &&
-	    addr != os_pc_of(signal->context) && locals_open_after_fault(addr))
+	    addr != os_pc_of(signal->context) &&
+	    ((xpfo_owner(addr) && private_await_copy()) || locals_open_after_fault(addr)))
 		return OS_RESUME;
 	return fault_in_pool(addr, signal->write) ? OS_DIE : on_crash(guard, signal);
 }

@@ -75,6 +75,8 @@ static bool is_joinable(const pthread_attr_t *attr)
 
 static int start_inside(pthread_t *thread, const pthread_attr_t *attr, struct start start)
 {
+	/* The new thread may be given a local of this one's, and pass it to a system call. */
+	xpfo_locals_offer();
 	starting = start;
 	starting.tenant = xpfo_current();
 	starting.news = &news;
