@@ -81,7 +81,8 @@ enum xpfo_exposure {
  * one, and io_uring's workers keep them for good. So submit to a ring only from a thread that never enters or maps a
  * tenant, or use an IORING_SETUP_SQPOLL ring that was made outside. Once the library notices any worker, it closes
  * each tenant as its last thread leaves; that costs system calls, and still does not protect a tenant while it is open.
- * A worker that is older than the first pool may have any rights, so the mode is then refused with -EOPNOTSUPP.
+ * Create the pool before any ring: keys cannot be closed in an older worker. If there is one, and some thread still has
+ * a key open from an earlier use, the mode is refused with -EOPNOTSUPP.
  */
 enum xpfo_isolation {
 	XPFO_ISOLATE_TENANTS,     /* one tenant is open at a time, and the others wait in turn */

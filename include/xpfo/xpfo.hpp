@@ -104,11 +104,20 @@ struct is_plain_buffer<std::vector<T>>
     : std::bool_constant<is_plain_buffer<T>::value || (std::is_trivial_v<T> && !std::is_same_v<T, bool>)> {
 };
 
+template <typename T> bool touches_a_tenant(const T &buffer)
+{
+	if constexpr (is_plain_buffer<typename T::value_type>::value)
+		for (const auto &element : buffer)
+			if (touches_a_tenant(element))
+				return true;
+	return xpfo_owner(buffer.data()) != nullptr;
+}
+
 // Under xpfo-malloc such a result lies in the tenant, where a caller outside could not read it.
 template <typename T> void copy_to_host(T &value)
 {
 	if constexpr (is_plain_buffer<T>::value) {
-		if (xpfo_owner(value.data())) {
+		if (touches_a_tenant(value)) {
 			const host_scope scope;
 			T(value).swap(value);
 		}

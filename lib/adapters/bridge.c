@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* What libxpfo exports for xpfo-malloc alone. */
+/* What libxpfo exports for xpfo-malloc and xpfo-blocking alone. */
 #include "adapters/bridge.h"
 
+#include "enter/fault.h"
 #include "enter/guard.h"
 #include "enter/signals.h"
 #include "enter/thread.h"
@@ -89,6 +90,16 @@ void xpfo_private_destruct(struct xpfo_tenant *tenant, void (*fn)(void *arg), vo
 		guard_run(&guard, os_run_work, &(struct os_work){fn, arg});
 	if (entered)
 		xpfo_leave();
+}
+
+bool xpfo_private_is_stranded(void)
+{
+	return guard_current() && self.tenant && self.tenant->entry.faulted;
+}
+
+void xpfo_private_end_stranded(void)
+{
+	call_misuse("wait", "another call in the tenant was abandoned, so nothing may ever end this wait");
 }
 
 void xpfo_private_drop_cleanup(void (*fn)(void *arg), void *arg)

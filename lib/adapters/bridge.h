@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What libxpfo exports for xpfo-malloc alone. It may change with any build, so the two are installed together. */
+/* What libxpfo exports for xpfo-malloc and xpfo-blocking alone. It may change with any build. */
 #pragma once
 
 #include "enter/enter.h"
@@ -11,6 +11,10 @@
 
 /* Another name for self. */
 extern PRIVATE_API THREAD_LOCAL struct thread xpfo_private_self;
+
+/* Other names for os_call_program() and os_program_return. */
+PRIVATE_API void *xpfo_private_call_program(void (*fn)(void), void *arg, int err);
+extern PRIVATE_API const char xpfo_private_program_return[];
 
 /* Sends the library's own allocations straight to the allocator that xpfo-malloc stands on. */
 PRIVATE_API void xpfo_private_attach(const struct allocator *beneath);
@@ -32,6 +36,12 @@ PRIVATE_API MUST_USE int xpfo_private_enter_beside(struct xpfo_tenant *tenant);
  * the destructor runs outside, unless only_inside is set.
  */
 PRIVATE_API void xpfo_private_destruct(struct xpfo_tenant *tenant, void (*fn)(void *arg), void *arg, bool only_inside);
+
+/* Whether the thread is in a guarded call, in a tenant where another has been abandoned. */
+PRIVATE_API bool xpfo_private_is_stranded(void);
+
+/* Then ends that call too. */
+PRIVATE_API _Noreturn void xpfo_private_end_stranded(void);
 
 /* As guard_drop_cleanup(). */
 PRIVATE_API void xpfo_private_drop_cleanup(void (*fn)(void *arg), void *arg);

@@ -5,10 +5,14 @@
 #include "enter/limit.h"
 #include "enter/private.h"
 #include "enter/signals.h"
+#include "os/tools.h"
 #include "os/unwind.h"
 #include "pages/reclaim.h"
 #include "pages/stack.h"
 #include "util/sized.h"
+
+/* xpfo-blocking defines this, so that threads which wait for the tenant's locks hear of a fault. */
+extern WEAK void xpfo_blocking_wake_all(void);
 
 struct call {
 	struct xpfo_tenant *tenant;
@@ -87,6 +91,16 @@ static NOINLINE void run(struct call *call)
 	end(call);
 }
 
+static void note_fault(struct xpfo_tenant *tenant, enum xpfo_fault_kind kind)
+{
+	tenant->entry.faulted = true;
+	if (xpfo_blocking_wake_all)
+		xpfo_blocking_wake_all();
+	/* An over-read may have crossed many holes before it was stopped. */
+	if (kind <= XPFO_FAULT_WRITE)
+		tenant_drop_strays(tenant);
+}
+
 /* The thread is inside the tenant. After 0, guard.fault.kind says how fn ended. */
 static int call_inside(struct call *call, const struct xpfo_call_opts *opts)
 {
@@ -102,10 +116,8 @@ static int call_inside(struct call *call, const struct xpfo_call_opts *opts)
 	if (err || (err = begin(call)))
 		return err;
 	run(call);
-	/* An over-read may have crossed many holes before it was stopped. */
-	if (unlikely(call->guard.fault.kind) && !tenant_check(tenant) && !gate_retire(tenant) &&
-	    call->guard.fault.kind <= XPFO_FAULT_WRITE)
-		tenant_drop_strays(tenant);
+	if (unlikely(call->guard.fault.kind) && !tenant_check(tenant) && !gate_retire(tenant))
+		note_fault(tenant, call->guard.fault.kind);
 	return 0;
 }
 

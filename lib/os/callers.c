@@ -49,8 +49,7 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 	int interrupted;
 	uintptr_t pc = _Unwind_GetIPInfo(frame, &interrupted), function = _Unwind_GetRegionStart(frame);
 
-	walk->bounded = function == (uintptr_t)os_run_work || function == (uintptr_t)os_call_program ||
-	                pc == (uintptr_t)os_diversion;
+	walk->bounded = pc == (uintptr_t)os_program_return || pc == (uintptr_t)os_diversion;
 	if (!pc || walk->own || walk->bounded)
 		return _URC_END_OF_STACK;
 
@@ -81,11 +80,4 @@ enum os_caller os_caller_of(bool (*is_wrapper)(const void *function))
 		return OS_PROVIDER;
 	/* libc also starts main(), threads and fibers. At most the program's entry point then lies under it. */
 	return walk.under_libc > (walk.bounded ? 0 : 2) ? OS_CALLBACK : OS_PROGRAM;
-}
-
-NOINLINE void os_call_program(void (*fn)(void *arg, int err), void *arg, int err)
-{
-	fn(arg, err);
-	/* This keeps the frame. */
-	__asm__ volatile("");
 }

@@ -16,6 +16,3 @@ enum os_caller {
 
 /* Who called the innermost wrapper, as xpfo_outside_check() defines that word. */
 enum os_caller os_caller_of(bool (*is_wrapper)(const void *function));
-
-/* os_run_work() for a batch's item. The search ends at either frame, so a tail call of fn's is not taken for ours. */
-void os_call_program(void (*fn)(void *arg, int err), void *arg, int err);

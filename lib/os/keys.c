@@ -93,13 +93,22 @@ static saved_rights *rights_in(ucontext_t *context)
 }
 #endif
 
+static bool were_open;
+
 unsigned os_keys_acquire(int *keys, unsigned most)
 {
+	uint64_t before = os_keys_present() ? read_rights() : 0;
 	unsigned n = 0;
 
 	while (n < most && os_keys_present() && (keys[n] = pkey_alloc(0, PKEY_DISABLE_ACCESS)) > 0)
 		atomic_fetch_or(&held, 1U << keys[n++]);
+	were_open = n && read_rights() != before;
 	return n;
+}
+
+bool os_keys_were_open(void)
+{
+	return were_open;
 }
 
 bool os_keys_held(void)

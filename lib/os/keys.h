@@ -13,6 +13,9 @@ bool os_keys_present(void);
 /* Takes up to most keys, denied to the calling thread, and returns how many. */
 unsigned os_keys_acquire(int *keys, unsigned most);
 
+/* Whether that thread still had rights to one of them, from an earlier use. */
+bool os_keys_were_open(void);
+
 bool os_keys_held(void);
 
 /* No page may carry them any more. */

@@ -52,12 +52,6 @@ static int fail_unlisted(void)
 		"protection keys cannot be closed in older threads without /proc: create the pool before any thread");
 }
 
-static int fail_worker(void)
-{
-	return fail(EOPNOTSUPP,
-	            "protection keys cannot be closed in a worker of io_uring: create the pool before any ring");
-}
-
 static int kind_of(pid_t thread, enum kind *kind)
 {
 	char path[64], text[256], *field;
@@ -118,9 +112,7 @@ static int ask(pid_t thread)
 	enum kind kind;
 	int err = kind_of(thread, &kind);
 
-	if (!err && kind == WORKER)
-		return fail_worker();
-	if (err || kind == GONE)
+	if (err || kind != PROGRAM)
 		return err;
 	info.si_value.sival_ptr = &libc_action;
 	answered_by = 0;
@@ -139,14 +131,9 @@ static bool set_action(const struct action *action, struct action *before)
 	return !syscall(SYS_rt_sigaction, SIGNAL, action, before, sizeof(action->mask));
 }
 
-int os_siblings_deny_keys(void)
+/* Sets *any_open if some thread had a key open. */
+static int ask_all(bool *any_open)
 {
-	size_t threads = 1;
-
-	/* The C library does not know of the kernel's workers. */
-	if (__libc_single_threaded)
-		return os_has_kernel_workers(&threads) ? fail_worker() : 0;
-
 	/* The C library installs its handler with its first thread, and ours takes the same way back. */
 	bool has_handler = set_action(NULL, &libc_action) && libc_action.flags & SA_SIGINFO;
 	struct action ours = libc_action;
@@ -159,6 +146,7 @@ int os_siblings_deny_keys(void)
 	do {
 		found_open = false;
 		err = for_each_sibling(ask);
+		*any_open |= found_open;
 	} while (!err && found_open);
 	/* Ours passes the C library's signals on, so it does no harm if it has to stay. */
 	for (unsigned tries = 0; tries < OS_TRIES && !set_action(&libc_action, NULL); tries++)
@@ -195,4 +183,18 @@ bool os_has_kernel_workers(size_t *threads)
 		*threads = folder.st_nlink;
 	last_error = why;
 	return found > 0;
+}
+
+int os_siblings_deny_keys(void)
+{
+	bool any_open = os_keys_were_open();
+	size_t threads = 0;
+	/* The C library does not know of the kernel's workers. */
+	int err = __libc_single_threaded ? 0 : ask_all(&any_open);
+
+	/* A worker takes no signal, and has the rights of the thread that it came from. */
+	if (!err && any_open && os_has_kernel_workers(&threads))
+		return fail(EOPNOTSUPP, "a protection key that was used before may be open in a worker of io_uring: "
+		                        "create the pool before any ring");
+	return err;
 }

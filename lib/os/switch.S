@@ -12,6 +12,10 @@
 /* DWARF's encoding for the address of a pointer, relative to here. */
 #define BY_POINTER 0x9b
 
+/* xpfo-malloc has its own names for these: see adapters/bridge.h. */
+#define EXPORT(name) .globl name; .type name, %function; name:
+#define LABEL(name) .globl name; .hidden name; name:
+
 #define VARIABLE(name) .globl name; .hidden name; .type name, %object; .size name, 8; .p2align 3; name: .zero 8
 
 	.bss
@@ -50,6 +54,22 @@ FUNCTION(os_clear_registers)
 	.endr
 	ret
 END(os_clear_registers)
+
+FUNCTION(os_call_program)
+EXPORT(xpfo_private_call_program)
+	_CET_ENDBR
+	push %rax
+	.cfi_def_cfa_offset 16
+	mov %rdi, %rax
+	mov %rsi, %rdi
+	mov %edx, %esi
+	call *%rax
+LABEL(os_program_return)
+EXPORT(xpfo_private_program_return)
+	pop %rcx
+	.cfi_def_cfa_offset 8
+	ret
+END(os_call_program)
 
 FUNCTION(os_call_on)
 	_CET_ENDBR
@@ -120,6 +140,27 @@ FUNCTION(os_clear_registers)
 	.endr
 	ret
 END(os_clear_registers)
+
+FUNCTION(os_call_program)
+EXPORT(xpfo_private_call_program)
+	hint #34
+	stp x29, x30, [sp, #-16]!
+	.cfi_def_cfa_offset 16
+	.cfi_offset x29, -16
+	.cfi_offset x30, -8
+	mov x29, sp
+	mov x16, x0
+	mov x0, x1
+	mov w1, w2
+	blr x16
+LABEL(os_program_return)
+EXPORT(xpfo_private_program_return)
+	ldp x29, x30, [sp], #16
+	.cfi_restore x29
+	.cfi_restore x30
+	.cfi_def_cfa_offset 0
+	ret
+END(os_call_program)
 
 FUNCTION(os_call_on)
 	hint #34

@@ -3,6 +3,7 @@
 #include "os/unwind.h"
 
 #include <link.h>
+#include <pthread.h>
 #include <search.h>
 #include <setjmp.h>
 #include <stdlib.h>
@@ -18,6 +19,9 @@
 
 /* The frames between the unwinder and a lock call of libc's fit in this many words. */
 #define NEAR_WORDS 32
+
+/* The unwinder spends most of its time in its own code, so an address that is found this often in a row is stale. */
+#define MOST_DOUBTS 8
 
 /* In switch.S. */
 extern HIDDEN const char os_diversion[];
@@ -39,7 +43,7 @@ enum part {
 static struct runtime {
 	struct range code[7]; /* those of enum part first */
 	struct range unwinder;
-	uintptr_t allocators[11], sorters[6];
+	uintptr_t allocators[11], sorters[8];
 } runtime;
 
 static int find_code(struct dl_phdr_info *info, size_t size, void *arg)
@@ -90,13 +94,11 @@ static _Unwind_Reason_Code catch_all(int version, _Unwind_Action actions, _Unwin
 	return _URC_INSTALL_CONTEXT;
 }
 
-NOINLINE void os_run_work(void *arg)
+void os_run_work(void *arg)
 {
 	const struct os_work *work = arg;
 
-	work->fn(work->arg);
-	/* This frame has to stay, even if the work's own does not. */
-	__asm__ volatile("");
+	os_call_program((void (*)(void))work->fn, work->arg, 0);
 }
 
 void os_unwind_init(void (*on_diversion)(void))
@@ -109,14 +111,15 @@ void os_unwind_init(void (*on_diversion)(void))
 	                 __start_xpfo_text ? (struct range){__start_xpfo_text, __stop_xpfo_text - __start_xpfo_text}
 	                                   : os_code_around((uintptr_t)stop),
 	                 os_code_around((uintptr_t)malloc), os_code_around((uintptr_t)beneath.malloc),
-	                 os_code_around((uintptr_t)beneath.home), os_code_around((uintptr_t)xpfo_blocking_present)},
+	                 os_code_around((uintptr_t)beneath.once), os_code_around((uintptr_t)xpfo_blocking_present)},
 		.unwinder = os_code_around((uintptr_t)_Unwind_Backtrace),
 		.allocators = {(uintptr_t)malloc, (uintptr_t)calloc, (uintptr_t)realloc, (uintptr_t)free,
 	                       (uintptr_t)aligned_alloc, (uintptr_t)posix_memalign, (uintptr_t)beneath.malloc,
 	                       (uintptr_t)beneath.calloc, (uintptr_t)beneath.realloc, (uintptr_t)beneath.free,
 	                       (uintptr_t)beneath.posix_memalign},
 		.sorters = {(uintptr_t)qsort, (uintptr_t)qsort_r, (uintptr_t)bsearch, (uintptr_t)lfind,
-	                    (uintptr_t)tfind, (uintptr_t)tsearch},
+	                    (uintptr_t)tfind, (uintptr_t)tsearch, (uintptr_t)beneath.once,
+	                    beneath.once ? (uintptr_t)pthread_once : 0},
 	};
 	os_on_diversion = on_diversion;
 	os_on_throw = catch_all;
@@ -140,7 +143,7 @@ static bool is_among(uintptr_t function, const uintptr_t *functions, size_t n)
 {
 	while (n && functions[n - 1] != function)
 		n--;
-	return n;
+	return function && n;
 }
 
 bool os_is_libc(uintptr_t pc)
@@ -155,7 +158,7 @@ bool os_is_libxpfo(uintptr_t pc)
 
 bool os_is_allocator(uintptr_t function)
 {
-	return function && is_among(function, runtime.allocators, ARRAY_LEN(runtime.allocators));
+	return is_among(function, runtime.allocators, ARRAY_LEN(runtime.allocators));
 }
 
 struct walk {
@@ -221,9 +224,9 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *arg)
 		return _URC_END_OF_STACK;
 
 	uintptr_t function = _Unwind_GetRegionStart(frame);
-	bool last = function == (uintptr_t)os_run_work;
+	bool last = pc == (uintptr_t)os_program_return;
 	bool in_runtime = is_runtime(pc) && pc != (uintptr_t)os_diversion && !last;
-	/* A sort or a search holds no lock while it compares, and the comparison may never end. */
+	/* A sort, a search and xpfo-malloc's pthread_once hold no lock over their callbacks, which may never end. */
 	bool sorting =
 		walk->called_back && is_among(walk->callee.function, runtime.sorters, ARRAY_LEN(runtime.sorters));
 
@@ -248,16 +251,20 @@ static bool is_unwinder(uintptr_t pc)
 __attribute__((no_sanitize("address", "thread"))) bool os_may_be_unwinding(const ucontext_t *context, const char *sp,
                                                                            const char *top)
 {
+	static THREAD_LOCAL unsigned doubts;
 	const uintptr_t *words = (const uintptr_t *)sp;
 	size_t n = min(NEAR_WORDS, offset_from(sp, top) / sizeof(*words));
 	bool called = is_unwinder(LINK_OF(context));
 
-	if (!is_runtime(PC_OF(context)))
+	if (!is_runtime(PC_OF(context))) {
+		doubts = 0;
 		return is_unwinder(PC_OF(context));
+	}
 	tools_defined(words, n * sizeof(*words));
 	for (size_t i = 0; i < n; i++)
 		called |= is_unwinder(words[i]);
-	return called;
+	doubts = called && doubts < MOST_DOUBTS ? doubts + 1 : 0;
+	return doubts;
 }
 
 static THREAD_LOCAL sigjmp_buf *way_out;

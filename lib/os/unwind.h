@@ -28,12 +28,19 @@ bool os_is_allocator(uintptr_t function);
 /* The instruction that was interrupted. */
 const void *os_pc_of(const ucontext_t *context);
 
+/*
+ * Calls fn(arg, err), of which fn may take less, and returns what it left as a result. The program's code is always
+ * called through this, so one that ends in a tail call is still known by its return address, os_program_return.
+ */
+void *os_call_program(void (*fn)(void), void *arg, int err);
+extern HIDDEN const char os_program_return[];
+
 struct os_work {
 	void (*fn)(void *arg);
 	void *arg;
 };
 
-/* Runs a struct os_work. This frame counts as the program's, so a tail call from there into libc has a way out. */
+/* The same for a struct os_work. */
 void os_run_work(void *work);
 
 /*

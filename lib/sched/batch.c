@@ -6,8 +6,8 @@
 #include "enter/private.h"
 #include "enter/signals.h"
 #include "os/bell.h"
-#include "os/callers.h"
 #include "os/thread.h"
+#include "os/unwind.h"
 #include "pool/process.h"
 #include "sched/groups.h"
 #include "tenant/self.h"
@@ -151,7 +151,7 @@ static void call_next(struct turn *turn, int err)
 
 	if (turn->count++ == 0 && turn->items->first)
 		turn->deadline = os_deadline(turn->batch->opts.turn_ns);
-	os_call_program(item.fn, item.arg, err);
+	os_call_program((void (*)(void))item.fn, item.arg, err);
 	turn->over = !turn->items->first || os_now() >= turn->deadline;
 }
 

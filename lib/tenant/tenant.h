@@ -26,6 +26,7 @@ struct tenant_entry {
 	_Atomic uint64_t pass;             /* who is inside: see gate.c */
 	int key;                           /* of its seat; changes only while nothing of it is open */
 	atomic_bool guarded;               /* it has been in a guarded call */
+	atomic_bool faulted;               /* a call was abandoned, and may have left its locks taken */
 	_Atomic(const void *) freed_twice; /* a block, if that came to light too late to stop either free */
 	_Atomic uint64_t stall_ns;         /* the length of its latest stall, and the thread */
 	atomic_int stall_thread;

@@ -10,7 +10,7 @@
 #define MUST_USE __attribute__((warn_unused_result))
 #define NOINLINE __attribute__((noinline))
 #define HIDDEN __attribute__((visibility("hidden")))       /* for variables on a fast path: saves a load */
-#define PRIVATE_API __attribute__((visibility("default"))) /* for xpfo-malloc: see adapters/bridge.h */
+#define PRIVATE_API __attribute__((visibility("default"))) /* for the adapters: see adapters/bridge.h */
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 

@@ -11,7 +11,7 @@ struct allocator {
 	void (*free)(void *block);
 	int (*posix_memalign)(void **out, size_t alignment, size_t size);
 	size_t (*usable_size)(void *block);
-	void (*home)(void); /* some function of the library that has replaced it */
+	void (*once)(void); /* pthread_once() of the library that has replaced it */
 };
 
 /* The allocator that xpfo-malloc has replaced, or NULL without that library. It is set before main(). */

@@ -568,3 +568,52 @@ LIBRARY_CASE(keeps_data_in_the_tenant)
 	EXPECT(read(ends[1], copy, sizeof(copy)) > 0 && is_in_host_memory() && !close(ends[1]));
 	join(writer);
 }
+
+struct abandoned {
+	pthread_mutex_t held, free;
+	pthread_cond_t never;
+};
+
+static struct abandoned *abandoned;
+
+static void take_the_lock(void *unused)
+{
+	(void)unused;
+	pthread_mutex_lock(&abandoned->held);
+}
+
+static void make_and_take_the_lock(void *unused)
+{
+	abandoned = private_memory(sizeof(*abandoned));
+	take_the_lock(unused);
+}
+
+static void await_the_condition(void *unused)
+{
+	(void)unused;
+	for (pthread_mutex_lock(&abandoned->free); abandoned;)
+		pthread_cond_wait(&abandoned->never, &abandoned->free);
+}
+
+static void *expect_to_be_abandoned(void *wait)
+{
+	struct xpfo_fault fault;
+
+	EXPECT(xpfo_call(alice, (void (*)(void *))wait, NULL, &fault) == -EFAULT && fault.kind == XPFO_FAULT_MISUSE);
+	return NULL;
+}
+
+LIBRARY_CASE(ends_the_waits_in_a_tenant_that_has_faulted)
+{
+	EXPECT(!xpfo_call(alice, make_and_take_the_lock, NULL, NULL));
+
+	pthread_t waiters[] = {start_thread(expect_to_be_abandoned, (void *)take_the_lock),
+	                       start_thread(expect_to_be_abandoned, (void *)await_the_condition)};
+
+	while (stats_of(alice).outside < 2)
+		usleep(1000);
+	EXPECT(xpfo_call(alice, xpfo_free, &waiters, NULL) == -EFAULT);
+	join(waiters[0]);
+	join(waiters[1]);
+	EXPECT(!xpfo_tenant_destroy(alice));
+}

@@ -54,9 +54,10 @@ TEST_F(Rights, ModeIsRefusedIfOlderThreadsCannotBeReached)
 	EXPECT_THAT(xpfo_last_error(), HasSubstr("older thread"));
 }
 
-TEST_F(Rights, ModeIsRefusedIfAWorkerIsOlderThanThePool)
+TEST_F(Rights, ModeIsRefusedIfAnOlderWorkerMayHaveAKeyOpen)
 {
 	IN_OWN_PROCESS();
+	use_and_free_every_key();
 	io_uring ring;
 	SKIP_UNLESS(io_uring_queue_init(2, &ring, IORING_SETUP_SQPOLL) == 0 &&
 	                    ring.features & IORING_FEAT_NATIVE_WORKERS,

@@ -43,6 +43,44 @@ CASE_FIRST_USE(operator_new_allocates_where_the_thread_is)
 	EXPECT(xpfo_owner(long_text().data()) == xpfo_current());
 }
 
+CASE(a_task_that_was_made_outside_runs_as_the_tenants_code, 0)
+{
+	std::packaged_task<void *()> task([] { return malloc(100); });
+	std::future<void *> block = task.get_future();
+
+	xpfo::call(alice, task);
+	EXPECT(xpfo_owner(block.get()) == alice);
+	EXPECT(ends_with(
+		XPFO_FAULT_TIMEOUT, 0, MS, [](void *) { std::async(std::launch::deferred, spin, nullptr).get(); },
+		nullptr));
+}
+
+CASE(strings_in_a_vector_of_the_hosts_are_copied_out, 0)
+{
+	std::vector<std::string> texts(2);
+	const auto fill = [&] {
+		texts[1] = long_text();
+		return std::move(texts);
+	};
+
+	EXPECT(xpfo::call(alice, fill).at(1) == long_text());
+}
+
+CASE(full_tenants_share_no_thread_local_string, 0)
+{
+	const auto swap_in = [](const char *text) {
+		thread_local std::string scratch;
+		const bool was_empty = scratch.empty();
+
+		scratch = text;
+		return was_empty;
+	};
+
+	EXPECT(!xpfo_tenant_set_cap(alice, 1) && !xpfo_tenant_set_cap(bob, 1));
+	for (xpfo_tenant *tenant : {make_tenant(0, 0), alice, bob})
+		EXPECT(xpfo::call(tenant, [&] { return swap_in("pin"); }));
+}
+
 template <typename Error, typename Callable> Error thrown_by(Callable callable)
 {
 	try {

@@ -14,10 +14,13 @@ plugins = [
   shared_module('plugin-cxx', 'plugin.cc', link_args: '-Wl,-Bsymbolic-functions', kwargs: as_written),
 ]
 
+tails = static_library('tails', 'tails.c', include_directories: ['..', public_include],
+  c_args: ['-fno-builtin', '-U_FORTIFY_SOURCE', '-Wno-unused-result'], override_options: 'optimization=2')
+
 # Only from C++23 on can C++ include the runner's header.
 malloc_cases = executable('malloc-cases', '../calls/main.c', 'audit.c', 'cxx.cc', 'family.c', 'libc.c', 'threads.c',
   cpp_args: '-std=c++2b', include_directories: '..', dependencies: [xpfo_malloc_dep, libxml2],
-  build_rpath: '$ORIGIN', export_dynamic: true, kwargs: as_written)
+  link_whole: tails, build_rpath: '$ORIGIN', export_dynamic: true, kwargs: as_written)
 test('malloc', malloc_cases, depends: plugins, suite: 'adapters', timeout: 120)
 test('malloc.vm.keys', malloc_cases, args: ['keys', 'thread'], depends: plugins, suite: 'vm-only', timeout: 120)
 test('malloc.blocking', malloc_cases, env: {'LD_PRELOAD': libxpfo_blocking.full_path()},

@@ -74,7 +74,7 @@ static void only_the_kernels_threads_are_workers(void)
 		return;
 	}
 	CHECK(os_has_kernel_workers(&threads), "the ring's thread was missed");
-	CHECK(os_siblings_deny_keys() == -EOPNOTSUPP, "a worker takes no signal, so it keeps its rights");
+	CHECK(!os_siblings_deny_keys(), "a worker takes no signal, and must not be waited for");
 	io_uring_queue_exit(&ring);
 }
 

@@ -6,6 +6,8 @@
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
+#include "adapters/bridge.h"
+
 /* An address has 48 bits, and those of an object end in two zeros. */
 #define COUNT_BITS 18
 #define COUNT (((uint64_t)1 << COUNT_BITS) - 1)
@@ -60,6 +62,15 @@ int wake_bay(const volatile void *object, int count)
 	return woken + ((bay->parked & ~COUNT) == SEVERAL ? wake(bay, INT_MAX) : 0);
 }
 
+WRAPPER void xpfo_blocking_wake_all(void);
+
+void xpfo_blocking_wake_all(void)
+{
+	for (size_t i = 0; i < ARRAY_LEN(bays); i++)
+		if (bays[i].parked)
+			wake(&bays[i], INT_MAX);
+}
+
 struct parking {
 	struct ticket ticket;
 	struct deadline deadline;
@@ -106,6 +117,11 @@ int park(const struct ticket *ticket, const struct deadline *deadline, bool canc
 {
 	struct parking job = {*ticket, *deadline, cancellable, 0};
 
+	/* The ticket is taken, so a fault after this look wakes the thread, and its next wait ends here. */
+	if (xpfo_private_is_stranded()) {
+		give_up(&job);
+		xpfo_private_end_stranded();
+	}
 	run_cancellable(sleep_outside, give_up, &job);
 	return job.err;
 }

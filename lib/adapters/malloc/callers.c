@@ -147,17 +147,33 @@ static _Unwind_Reason_Code ascend(struct _Unwind_Context *frame, void *arg)
 	uintptr_t pc = _Unwind_GetIP(frame);
 
 	if ((ascent->begun |= pc == ascent->from))
-		ascent->verdict = verdict_on((const void *)pc);
+		ascent->verdict =
+			pc == (uintptr_t)xpfo_private_program_return ? ORDINARY : verdict_on((const void *)pc);
 	return ascent->verdict == AS_ITS_CALLER ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
 bool is_exempt(const void *caller)
 {
+	/* The program's function ended in a tail call. */
+	if (caller == xpfo_private_program_return)
+		return false;
+
 	struct ascent ascent = {.from = (uintptr_t)caller, .verdict = verdict_on(caller)};
 
 	if (ascent.verdict == AS_ITS_CALLER)
 		_Unwind_Backtrace(ascend, &ascent);
 	return ascent.verdict == EXEMPT;
+}
+
+static int find_holder(struct dl_phdr_info *object, size_t size, void *addr)
+{
+	(void)size;
+	return contains(object, (uintptr_t)addr);
+}
+
+bool is_static(void *addr)
+{
+	return !is_tenant_memory(addr) && dl_iterate_phdr(find_holder, addr);
 }
 
 void callers_forget(void)

@@ -39,6 +39,9 @@ static inline bool wants_tenant(const void *caller)
 	       xpfo_current();
 }
 
+/* Whether addr is in a variable of the program's or a library's that is not thread-local. */
+bool is_static(void *addr);
+
 /* Libraries have come or gone, so an address may be another's now. */
 void callers_forget(void);
 

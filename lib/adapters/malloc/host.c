@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "adapters/malloc/next.h"
+#include "adapters/malloc/once.h"
 #include "adapters/malloc/scope.h"
 
 _Atomic(const struct allocator *) direct;
@@ -25,7 +26,7 @@ static void find_allocator(void)
 		.free = NEXT(free),
 		.posix_memalign = NEXT(posix_memalign),
 		.usable_size = NEXT(malloc_usable_size),
-		.home = find_allocator,
+		.once = (void (*)(void))own_pthread_once,
 	};
 	direct = &allocator;
 	xpfo_private_attach(&allocator);
@@ -33,7 +34,7 @@ static void find_allocator(void)
 
 const struct allocator *beneath(void)
 {
-	if (unlikely(!allocator.home))
+	if (unlikely(!allocator.once))
 		find_allocator();
 	return &allocator;
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Function-local statics, pthread_once() and call_once(). What they make is for the whole process, so inside a tenant
- * it is made in a host scope. A flag that lies in a tenant, as that of a std::promise does, is the tenant's own affair.
+ * it is made in a host scope. That takes a static flag. Any other may guard one tenant's work, as a
+ * std::packaged_task's does.
  *
  * They are implemented here and not passed on, for two reasons. An abandoned call must let the next caller try again.
  * And a thread must wait in a way that xpfo-blocking can see, or it would keep out the thread that it is waiting for.
@@ -13,8 +14,9 @@
 #include <threads.h>
 #include <xpfo/fault.h>
 
+#include "adapters/malloc/callers.h"
 #include "adapters/malloc/next.h"
-#include "adapters/malloc/scope.h"
+#include "enter/guard.h"
 
 /* The bits of a flag. The first two are what compiled code and glibc take for done. */
 enum {
@@ -93,7 +95,7 @@ static bool begin(atomic_uint *flag, unsigned done)
 			bool pushed = xpfo_private_self.guard && !xpfo_cleanup_push(on_abandon, flag);
 
 			atomic_fetch_or(flag, (pushed ? HAS_CLEANUP : 0) |
-			                              (scope_begin_if(!is_tenant_memory(flag)) ? IN_SCOPE : 0));
+			                              (scope_begin_if(is_inside() && is_static(flag)) ? IN_SCOPE : 0));
 			return true;
 		}
 	}
@@ -131,11 +133,14 @@ void __cxa_guard_abort(atomic_uint *guard)
 struct attempt {
 	atomic_uint *flag;
 	unsigned outcome;
+	struct guard *held;
 };
 
 static void end_attempt(const struct attempt *attempt)
 {
 	end(attempt->flag, attempt->outcome);
+	if (attempt->held)
+		attempt->held->holds--;
 }
 
 static NOINLINE void run_once(atomic_uint *flag, void (*fn)(void))
@@ -144,8 +149,11 @@ static NOINLINE void run_once(atomic_uint *flag, void (*fn)(void))
 		return;
 
 	/* fn may throw, or the thread be cancelled in it. */
-	__attribute__((cleanup(end_attempt))) struct attempt attempt = {flag, 0};
+	__attribute__((cleanup(end_attempt))) struct attempt attempt = {flag, 0, NULL};
 
+	/* A time limit must not leave what the whole process shares half made. */
+	if (*flag & IN_SCOPE && (attempt.held = xpfo_private_self.guard))
+		attempt.held->holds++;
 	fn();
 	attempt.outcome = ONCE_DONE;
 }
@@ -156,6 +164,8 @@ REPLACES int pthread_once(pthread_once_t *flag, void (*fn)(void))
 		run_once((atomic_uint *)flag, fn);
 	return 0;
 }
+
+int own_pthread_once(pthread_once_t *flag, void (*fn)(void)) __attribute__((alias("pthread_once"), nonnull));
 
 REPLACES void call_once(once_flag *flag, void (*fn)(void))
 {

@@ -81,7 +81,7 @@ static void make_key(void)
 /* Finds the current tenant's values, and adds empty ones up to count. */
 static bool find_values(size_t count)
 {
-	struct values *values = pthread_getspecific(key);
+	struct values *values = strings.values = pthread_getspecific(key);
 
 	if (!values || values->count < count) {
 		struct values *more = xpfo_calloc(1, sizeof(*more) + count * sizeof(*more->at));
@@ -98,6 +98,18 @@ static bool find_values(size_t count)
 	}
 	strings.values = values;
 	return true;
+}
+
+/* Where the current tenant keeps a value, or NULL if it had no room to. */
+static struct string *value_at(size_t i)
+{
+	return strings.values && i < strings.values->count ? &strings.values->at[i] : NULL;
+}
+
+static void free_text(struct string *object)
+{
+	if (object->text != object->short_text)
+		_ZdlPv(object->text);
 }
 
 /* Gives the newest of the objects that hold a tenant's value the host's again. */
@@ -118,14 +130,13 @@ void strings_bring_in(void)
 	/* A child of fork is in no tenant without having left one. */
 	while (strings.brought_in)
 		give_back();
-	/* A tenant that is at its cap gets the host's values, as it does those of any other thread_local. */
-	if (find_values(strings.count)) {
-		for (size_t i = 0; i < strings.count; i++) {
-			store(&strings.at[i].hosts, strings.at[i].object);
-			load(strings.at[i].object, &strings.values->at[i]);
-		}
-		strings.brought_in = strings.count;
+	/* A tenant that is at its cap gets an empty string for this visit only. */
+	find_values(strings.count);
+	for (size_t i = 0; i < strings.count; i++) {
+		store(&strings.at[i].hosts, strings.at[i].object);
+		load(strings.at[i].object, value_at(i) ? value_at(i) : &(struct string){0});
 	}
+	strings.brought_in = strings.count;
 	errno = saved;
 }
 
@@ -134,7 +145,10 @@ void strings_put_away(void)
 	while (unlikely(strings.brought_in)) {
 		size_t last = strings.brought_in - 1;
 
-		store(&strings.values->at[last], strings.at[last].object);
+		if (value_at(last))
+			store(value_at(last), strings.at[last].object);
+		else
+			free_text(strings.at[last].object);
 		give_back();
 	}
 }
@@ -160,20 +174,14 @@ bool strings_take(void *object, void (*destroy)(void *object))
 	return true;
 }
 
-static void free_text(struct string *object)
-{
-	if (object->text != object->short_text)
-		_ZdlPv(object->text);
-}
-
 /* Destructors run newest first, so this is the last. Tenants' values that are put away go with the key. */
 void strings_destroy(void *object)
 {
 	strings.ending = true;
 	if (strings.brought_in == strings.count) {
 		free_text(object);
-		if (xpfo_current())
-			strings.values->at[strings.count - 1].text = NULL;
+		if (xpfo_current() && value_at(strings.count - 1))
+			value_at(strings.count - 1)->text = NULL;
 		give_back();
 	}
 	free_text(object);

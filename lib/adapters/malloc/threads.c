@@ -22,8 +22,8 @@ enum news {
 
 struct start {
 	struct xpfo_tenant *tenant;
-	void *(*run)(void *arg);
-	int (*run_c11)(void *arg); /* in place of run */
+	void (*run)(void);
+	bool returns_int;
 	void *arg, *result;
 	atomic_uint *news; /* for the starter, until it has been told */
 };
@@ -45,7 +45,9 @@ static void run_inside(void *arg)
 	struct start *start = arg;
 
 	tell(start, STARTED);
-	start->result = start->run ? start->run(start->arg) : (void *)(intptr_t)start->run_c11(start->arg);
+	start->result = xpfo_private_call_program(start->run, start->arg, 0);
+	if (start->returns_int)
+		start->result = (void *)(intptr_t)(int)(intptr_t)start->result;
 }
 
 static void *begin(void *arg)
@@ -97,12 +99,14 @@ REPLACES int pthread_create(pthread_t *thread, const pthread_attr_t *attr, void 
 {
 	if (!wants_tenant(CALLER))
 		return NEXT(pthread_create)(thread, attr, run, arg);
-	return start_inside(thread, attr, (struct start){.run = run, .arg = arg});
+	return start_inside(thread, attr, (struct start){.run = (void (*)(void))run, .arg = arg});
 }
 
 REPLACES int thrd_create(thrd_t *thread, thrd_start_t run, void *arg)
 {
 	if (!wants_tenant(CALLER))
 		return NEXT(thrd_create)(thread, run, arg);
-	return start_inside(thread, NULL, (struct start){.run_c11 = run, .arg = arg}) ? thrd_error : thrd_success;
+	return start_inside(thread, NULL, (struct start){.run = (void (*)(void))run, .returns_int = true, .arg = arg})
+	               ? thrd_error
+	               : thrd_success;
 }
