@@ -75,7 +75,7 @@ foreach suite : suites
   # In the virtual machine: meson test --setup vm --suite vm-only
   foreach isolation : ['tenants', 'threads']
     test(suite.name() + '.vm.' + isolation, suite, args: '--gtest_brief=1', env: {'XPFO_TEST_ISOLATION': isolation},
-      suite: 'vm-only')
+      suite: isolation == 'tenants' ? ['vm-only', 'oldest'] : 'vm-only')
   endforeach
 endforeach
 

@@ -43,7 +43,7 @@ foreach policy : policies
   test('inject.' + policy, inject, args: central and not sanitized ? policy : [policy, 'brief'], timeout: 300,
     suite: central ? policy : [policy, 'nosan'])
 endforeach
-test('inject.vm.keys', inject, args: ['strict', 'keys'], suite: 'vm-only', timeout: 60, priority: 1)
+test('inject.vm.keys', inject, args: ['strict', 'keys'], suite: ['vm-only', 'oldest'], timeout: 90, priority: 1)
 test('inject.all_wrapped', find_program('all-wrapped'), args: [xpfo_objects, wrapped], suite: 'nosan')
 
 # jemalloc replaces malloc, so it gets a program of its own, and none under a sanitizer.
