@@ -13,6 +13,7 @@
 #include "enter/kmap.h"
 #include "enter/private.h"
 #include "enter/thread.h"
+#include "os/unwind.h"
 #include "pages/stack.h"
 #include "util/memory.h"
 
@@ -51,7 +52,7 @@ bool guard_run(struct guard *guard, void (*fn)(void *arg), void *arg)
 	unsigned generation = self.generation, maps = self.map_count, host_scope = self.host_scope;
 	struct os_thread_state state;
 
-	guard->holds = 0;
+	guard->holds = guard->doubts = 0;
 	guard->overdue = false;
 	guard->stopped_at = NULL;
 	guard->first_cleanup = self.cleanup_count;
@@ -163,7 +164,7 @@ void xpfo_cleanup_pop(bool run)
 	/* With the hold, the time limit finds a clean-up either listed or done. */
 	guard->holds++;
 	if (run)
-		cleanup.fn(cleanup.arg);
+		os_call_program((void (*)(void))cleanup.fn, cleanup.arg, 0);
 	guard->holds--;
 }
 

@@ -12,6 +12,7 @@ struct guard {
 
 	volatile unsigned holds; /* while there are any, the time limit waits */
 	volatile bool overdue;   /* it has waited */
+	unsigned doubts;         /* for os_may_be_unwinding() */
 	unsigned first_cleanup;
 	struct lease *lease;    /* the stack that it began on */
 	const void *base;       /* the frame that it began in */

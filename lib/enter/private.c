@@ -22,12 +22,17 @@ static atomic_uint copying;
 
 static void copy_stack(void (*copy)(struct xpfo_tenant *tenant, struct stack *stack, const char *sp))
 {
+	sigset_t mask;
+
+	/* A handler of this thread's could not wait for the copy. */
+	os_block_signals(&mask);
 	/* The lock keeps xpfo_locals_reach() from making the stack writable meanwhile. */
 	tenant_relock(lending->tenant);
 	copying++;
 	copy(lending->tenant, lending->stack, lending->stay.away_sp);
 	copying++;
 	tenant_unlock(lending->tenant);
+	os_restore_signals(&mask);
 }
 
 static void lend(void *unused)
@@ -92,7 +97,6 @@ static void after_fork(void)
 static void in_child(void)
 {
 	handlers_begun = 0;
-	copying = 0;
 	forks = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
 }
 
@@ -101,8 +105,9 @@ struct range private_inherited(void)
 	return lent;
 }
 
-void private_unkey_inherited(void)
+void private_forget(void)
 {
+	copying = 0;
 	if (lent.len && os_keys_held() && os_protect(lent.start, lent.len, OS_OPEN, 0))
 		die("a child of fork cannot use the stack that it is on: pkey_mprotect failed");
 }

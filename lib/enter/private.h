@@ -34,8 +34,8 @@ bool private_await_copy(void);
 /* In a child: the copy of the stack that it is on, if any. */
 struct range private_inherited(void);
 
-/* In a child that is about to give up its keys: that copy becomes ordinary memory. */
-void private_unkey_inherited(void);
+/* In a child, before it gives up its keys: that copy becomes ordinary memory. */
+void private_forget(void);
 
 /* Makes an overflow of a stack of the program's own happen now, before the caller takes a lock. */
 void private_probe_foreign(void);

@@ -61,7 +61,7 @@ static enum os_verdict on_timer(struct guard *guard, const struct os_signal *sig
 	guard->overdue = true;
 	/* A handler starts without the key to the stack that is to be read. */
 	thread_reset_rights();
-	if (guard->holds || os_may_be_unwinding(signal->context, signal->sp, end_of_stack(signal->sp)))
+	if (guard->holds || os_may_be_unwinding(signal->context, signal->sp, end_of_stack(signal->sp), &guard->doubts))
 		return OS_RESUME;
 
 	struct os_frames frames = frames_under(guard, signal);

@@ -187,8 +187,12 @@ bool os_has_kernel_workers(size_t *threads)
 
 int os_siblings_deny_keys(void)
 {
-	bool any_open = os_keys_were_open();
+	/* It is remembered, as an attempt that is refused has closed the keys in every thread but the workers. */
+	static bool any_open;
 	size_t threads = 0;
+
+	any_open |= os_keys_were_open();
+
 	/* The C library does not know of the kernel's workers. */
 	int err = __libc_single_threaded ? 0 : ask_all(&any_open);
 

@@ -249,22 +249,21 @@ static bool is_unwinder(uintptr_t pc)
 }
 
 __attribute__((no_sanitize("address", "thread"))) bool os_may_be_unwinding(const ucontext_t *context, const char *sp,
-                                                                           const char *top)
+                                                                           const char *top, unsigned *doubts)
 {
-	static THREAD_LOCAL unsigned doubts;
 	const uintptr_t *words = (const uintptr_t *)sp;
 	size_t n = min(NEAR_WORDS, offset_from(sp, top) / sizeof(*words));
 	bool called = is_unwinder(LINK_OF(context));
 
 	if (!is_runtime(PC_OF(context))) {
-		doubts = 0;
+		*doubts = 0;
 		return is_unwinder(PC_OF(context));
 	}
 	tools_defined(words, n * sizeof(*words));
 	for (size_t i = 0; i < n; i++)
 		called |= is_unwinder(words[i]);
-	doubts = called && doubts < MOST_DOUBTS ? doubts + 1 : 0;
-	return doubts;
+	*doubts = called && *doubts < MOST_DOUBTS ? *doubts + 1 : 0;
+	return *doubts;
 }
 
 static THREAD_LOCAL sigjmp_buf *way_out;

@@ -45,9 +45,9 @@ void os_run_work(void *work);
 
 /*
  * Whether the interrupted code may hold the unwinder's lock, which it takes once a JIT has registered frames. It looks
- * at a few words from sp up, and none from top on.
+ * at a few words from sp up, and none from top on. *doubts starts at 0 for each call.
  */
-bool os_may_be_unwinding(const ucontext_t *context, const char *sp, const char *top);
+bool os_may_be_unwinding(const ucontext_t *context, const char *sp, const char *top, unsigned *doubts);
 
 /* What lies between the interrupted instruction and a given frame. */
 struct os_frames {

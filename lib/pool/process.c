@@ -30,7 +30,7 @@ static struct process {
 static void forget_parent(void)
 {
 	process = (struct process){.lock = PTHREAD_MUTEX_INITIALIZER};
-	private_unkey_inherited();
+	private_forget();
 	threads_forget();
 	gate_forget();
 	flush_forget();

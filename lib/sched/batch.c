@@ -3,6 +3,7 @@
 #include <xpfo/batch.h>
 
 #include "enter/gate.h"
+#include "enter/guard.h"
 #include "enter/private.h"
 #include "enter/signals.h"
 #include "os/bell.h"
@@ -172,18 +173,14 @@ static void call_inside(void *arg)
 
 static int call_on_its_stack(struct turn *turn)
 {
-	struct guard *guard = self.guard;
 	struct lease lease;
-	/* With keys, the program's signal handlers need ours to give them the stack. */
-	int err = turn->tenant->entry.key == OS_NO_KEY ? 0 : signals_catch(OS_FAULTS);
+	/* Our handler gives the program's own the key to the stack, and holds back writes to it during a fork. */
+	int err = signals_catch(OS_FAULTS);
 
 	if (err || (err = private_begin(&lease)))
 		return err;
-	/* An item's fault must not jump over the batch, to a guarded call that is waiting outside. */
-	self.guard = NULL;
 	private_run(&lease, call_inside, turn);
 	private_end(&lease);
-	self.guard = thread_is_fresh() ? guard : NULL;
 	return 0;
 }
 
@@ -191,7 +188,10 @@ static int call_on_its_stack(struct turn *turn)
 static size_t call_items(const struct xpfo_batch *batch, struct xpfo_tenant *tenant, struct items *items)
 {
 	struct turn turn = {.batch = batch, .tenant = tenant, .items = items};
+	struct guard *guard = guard_current();
 
+	/* Neither a fault nor a time limit may jump over the batch, to a guarded call further out. */
+	self.guard = NULL;
 	while (!turn.over) {
 		int err = batch->closing ? -ESHUTDOWN : can_go_on(&turn) ? 0 : xpfo_switch(tenant);
 
@@ -202,6 +202,7 @@ static size_t call_items(const struct xpfo_batch *batch, struct xpfo_tenant *ten
 		if (err)
 			call_next(&turn, err);
 	}
+	self.guard = batch->generation == os_generation() ? guard : NULL;
 	return turn.count;
 }
 

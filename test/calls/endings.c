@@ -527,3 +527,31 @@ CASE(a_clean_up_may_fork_while_ticks_arrive, SANITIZERS | VALGRIND | EMULATOR)
 	EXPECT(ends_with(XPFO_FAULT_CRASH, XPFO_CALL_CONTAIN_ALL, 60000 * MS, crash_with_a_clean_up, &forks));
 	EXPECT(forks == 100);
 }
+
+static void burn_as_an_item(void *done, int err)
+{
+	burn((void *)30);
+	*(bool *)done = !err;
+}
+
+static void run_a_batch(void *done)
+{
+	struct xpfo_batch *batch = NULL;
+
+	xpfo_leave();
+	xpfo_hold_begin();
+	EXPECT(!xpfo_batch_create(
+		&(struct xpfo_batch_opts){.size = sizeof(struct xpfo_batch_opts), .flags = XPFO_CALL_SHARED_STACK},
+		&batch));
+	EXPECT(!xpfo_batch_add(batch, bob, burn_as_an_item, done));
+	xpfo_hold_end();
+	EXPECT(!xpfo_batch_run(batch));
+	spin(NULL);
+}
+
+CASE(limit_does_not_jump_over_a_batch, SANITIZERS | VALGRIND | EMULATOR)
+{
+	bool done = false;
+
+	EXPECT(ends_with(XPFO_FAULT_TIMEOUT, XPFO_CALL_SHARED_STACK, 15 * MS, run_a_batch, &done) && done);
+}

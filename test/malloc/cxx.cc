@@ -77,7 +77,7 @@ CASE(full_tenants_share_no_thread_local_string, 0)
 	};
 
 	EXPECT(!xpfo_tenant_set_cap(alice, 1) && !xpfo_tenant_set_cap(bob, 1));
-	for (xpfo_tenant *tenant : {make_tenant(0, 0), alice, bob})
+	for (xpfo_tenant *tenant : {alice, bob, make_tenant(0, 0)})
 		EXPECT(xpfo::call(tenant, [&] { return swap_in("pin"); }));
 }
 

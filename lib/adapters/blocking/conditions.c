@@ -36,6 +36,8 @@ static void await_private_condition(void *arg)
 	struct condition *job = arg;
 	WITH_TICKET(ticket, job->cond);
 
+	/* Before the mutex is let go, as a clean-up may be about to unlock it. */
+	end_if_stranded(&ticket);
 	if ((job->err = pthread_mutex_unlock(job->mutex)))
 		return;
 	job->released = true;
@@ -134,6 +136,7 @@ static int await_private_count(const struct counting *job)
 
 		if (!LIBC(sem_trywait)(job->sem))
 			return 0;
+		end_if_stranded(&ticket);
 
 		int err = park(&ticket, &job->deadline, true);
 

@@ -47,6 +47,7 @@ static long await_private_word(const struct futex_wait *job)
 
 		if (*job->word != job->value)
 			return -EAGAIN;
+		end_if_stranded(&ticket);
 		if (!park(&ticket, &until, false))
 			return 0;
 		if (interrupted_since(mark, !job->deadline.is_set))

@@ -116,6 +116,7 @@ static int take_private_lock(const struct locking *job)
 
 		struct deadline until = deadline_within(&job->deadline, LOOK_AGAIN_NS);
 
+		end_if_stranded(&ticket);
 		park(&ticket, &until, false);
 	}
 	return err;
@@ -139,7 +140,12 @@ static NOINLINE int take_contended(const struct lock_kind *kind, void *lock, clo
 		if ((job.err = kind->try(lock)) != EBUSY)
 			return job.err;
 	}
-	if (deadline_has_passed(&job.deadline) || !may_step_out(FOR_LOCK))
+	if (deadline_has_passed(&job.deadline))
+		return kind->take(lock, &job.deadline);
+	/* Also for a clean-up, which would wait inside and keep every other tenant out. */
+	if (is_private(lock))
+		end_if_stranded(NULL);
+	if (!may_step_out(FOR_LOCK))
 		return kind->take(lock, &job.deadline);
 	return is_private(lock) ? take_private_lock(&job) : take_host_lock(&job);
 }

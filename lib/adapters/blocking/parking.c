@@ -113,15 +113,19 @@ static void give_up(void *arg)
 	wake(job->ticket.bay, INT_MAX);
 }
 
+void end_if_stranded(struct ticket *ticket)
+{
+	if (!xpfo_private_is_stranded())
+		return;
+	if (ticket)
+		ticket_return(ticket);
+	xpfo_private_end_stranded();
+}
+
 int park(const struct ticket *ticket, const struct deadline *deadline, bool cancellable)
 {
 	struct parking job = {*ticket, *deadline, cancellable, 0};
 
-	/* The ticket is taken, so a fault after this look wakes the thread, and its next wait ends here. */
-	if (xpfo_private_is_stranded()) {
-		give_up(&job);
-		xpfo_private_end_stranded();
-	}
 	run_cancellable(sleep_outside, give_up, &job);
 	return job.err;
 }

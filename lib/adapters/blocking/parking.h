@@ -38,6 +38,12 @@ struct ticket {
 struct ticket ticket_take(const volatile void *object);
 void ticket_return(struct ticket *ticket);
 
+/*
+ * Abandons the call if another in its tenant has been, and so may never release the object. With the ticket taken, a
+ * later fault ends the sleep. It may be NULL.
+ */
+void end_if_stranded(struct ticket *ticket);
+
 /* Sleeps outside, unless a wake has come since the ticket was taken. Returns 0, perhaps early, ETIMEDOUT or EINTR. */
 int park(const struct ticket *ticket, const struct deadline *deadline, bool cancellable);
 

@@ -78,8 +78,8 @@ static void make_key(void)
 	has_key = !pthread_key_create(&key, free_values);
 }
 
-/* Finds the current tenant's values, and adds empty ones up to count. */
-static bool find_values(size_t count)
+/* Finds the current tenant's values, and adds empty ones up to count if it has room. */
+static void find_values(size_t count)
 {
 	struct values *values = strings.values = pthread_getspecific(key);
 
@@ -88,7 +88,7 @@ static bool find_values(size_t count)
 
 		if (!more || pthread_setspecific(key, more)) {
 			xpfo_free(more);
-			return false;
+			return;
 		}
 		for (size_t i = 0; values && i < values->count; i++)
 			copy(&more->at[i], &values->at[i]);
@@ -97,7 +97,6 @@ static bool find_values(size_t count)
 		values = more;
 	}
 	strings.values = values;
-	return true;
 }
 
 /* Where the current tenant keeps a value, or NULL if it had no room to. */
@@ -142,6 +141,9 @@ void strings_bring_in(void)
 
 void strings_put_away(void)
 {
+	/* The tenant may have made room meanwhile, and the thread may only be stepping out. */
+	if (unlikely(strings.brought_in) && !value_at(strings.brought_in - 1))
+		find_values(strings.count);
 	while (unlikely(strings.brought_in)) {
 		size_t last = strings.brought_in - 1;
 
@@ -161,8 +163,9 @@ bool strings_take(void *object, void (*destroy)(void *object))
 
 	/* Another tenant could neither be shown the first one's initial text nor do without it. */
 	if (!is_string || ((struct string *)object)->len || strings.ending || strings.brought_in != strings.count ||
-	    pthread_once(&once, make_key) || !has_key || !find_values(strings.count + 1))
+	    pthread_once(&once, make_key) || !has_key)
 		return false;
+	find_values(strings.count + 1);
 
 	struct taken *at = beneath()->realloc(strings.at, (strings.count + 1) * sizeof(*at));
 
