@@ -41,12 +41,21 @@ size_t budget_pages(struct xpfo_pool *pool)
 	return pages - min(pages, untouched - min(untouched, pool->budget.untouched));
 }
 
+bool budget_allows_collapse(struct xpfo_pool *pool)
+{
+	if (os_now_coarse() >= pool->budget.valid_until ||
+	    pool->frames.charged + OS_HUGE_PAGES > pool->budget.safe_charge)
+		renew(pool);
+	return pool->frames.charged + OS_HUGE_PAGES <= pool->budget.safe_charge;
+}
+
 bool budget_is_overrun(struct xpfo_pool *pool)
 {
 	/* Pages that were just charged are not yet in the cgroup's count. */
 	size_t charged = pool->frames.charged, untouched = charged - min(charged, frames_resident(&pool->frames));
 	size_t headroom = os_memory_headroom() >> page_shift;
+	size_t spare = pool->padding + pool->cached;
 
 	renew(pool);
-	return pool->padding > (headroom - min(headroom, untouched) + pool->padding) / SHARE_OF_HEADROOM;
+	return spare > (headroom - min(headroom, untouched) + spare) / SHARE_OF_HEADROOM;
 }

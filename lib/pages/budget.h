@@ -13,5 +13,8 @@ static inline size_t budget_margin(size_t budget)
 	return round_down(budget / 8, OS_HUGE_PAGES);
 }
 
-/* Works it out now, and says whether the pool has more. */
+/* A collapse holds the old pages and the new one at once, which must not take the cgroup to its limit. */
+bool budget_allows_collapse(struct xpfo_pool *pool);
+
+/* Works it out now, and says whether padding and cached pages take too much of what the cgroup has left. */
 bool budget_is_overrun(struct xpfo_pool *pool);

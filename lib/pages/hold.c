@@ -179,6 +179,11 @@ static size_t release_block(struct xpfo_tenant *tenant, struct area *area, size_
 	return released;
 }
 
+void hold_release_block(struct xpfo_tenant *tenant, struct area *area, size_t first)
+{
+	release_block(tenant, area, first, BLOCK_PAGES);
+}
+
 void hold_release(struct xpfo_tenant *tenant, size_t quota)
 {
 	quota = min(quota, tenant->memory.cached);

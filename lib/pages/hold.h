@@ -47,3 +47,6 @@ void hold_age(struct xpfo_tenant *tenant);
 
 /* Returns up to quota cached pages, from the top. Needs upkeep too, as it drops the lock while it punches. */
 void hold_release(struct xpfo_tenant *tenant, size_t quota);
+
+/* The same for those of the one block that begins at first. */
+void hold_release_block(struct xpfo_tenant *tenant, struct area *area, size_t first);

@@ -79,6 +79,8 @@ bool huge_padding_fits(struct xpfo_tenant *tenant, size_t padding)
 	struct xpfo_pool *pool = tenant->pool;
 	bool asked = tenant->tuning.marked_hot;
 
+	if (!budget_allows_collapse(pool))
+		return false;
 	if (!padding)
 		return true;
 	/* Padding cannot be taken back while a thread is writing beside it, so unless asked it stays far from the cap.
@@ -153,7 +155,9 @@ int huge_promote(struct xpfo_tenant *tenant, const struct block *block)
 		area->may_be_huge = true;
 		ledger_change(tenant, piece, 0, PAGE_HUGE);
 		if (!collapse(tenant, run)) {
+			/* Some policies have brought the padding in already, and no budget would count it any more. */
 			ledger_split(tenant, block_piece(area, block->first));
+			hold_release_block(tenant, area, block->first);
 			err = -EAGAIN;
 		}
 	}

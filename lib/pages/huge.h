@@ -20,7 +20,7 @@ struct block {
 /* Moves *block on to the first, from where it is, that is used enough for a huge page. */
 bool huge_next_block(struct xpfo_tenant *tenant, struct block *block);
 
-/* Whether the pool's budget and cap have room for so much more padding. */
+/* Whether the cgroup has room for a collapse, and the pool's budget and cap for so much more padding. */
 bool huge_padding_fits(struct xpfo_tenant *tenant, size_t padding);
 
 /* Needs upkeep too, as it drops the lock during the collapse. Returns 0, -errno or a shortage from hold.h. */

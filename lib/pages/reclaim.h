@@ -13,7 +13,9 @@ void pool_reclaim_all(struct xpfo_pool *pool);
 /* Comes after the pool was charged. It takes padding back before the new pages can take the cgroup over its limit. */
 static inline void pool_check_headroom(struct xpfo_pool *pool)
 {
-	if (unlikely(load_relaxed(&pool->padding)) &&
+	/* What was padding stays cached while its huge page cannot be split. */
+	if (unlikely(load_relaxed(&pool->padding) || load_relaxed(&pool->cached) > OS_HUGE_PAGES / 2) &&
+	    load_relaxed(&pool->budget.valid_until) &&
 	    load_relaxed(&pool->frames.charged) > load_relaxed(&pool->budget.safe_charge) && budget_is_overrun(pool))
 		pool_reclaim_all(pool);
 }
