@@ -74,8 +74,9 @@ foreach suite : suites
   endforeach
   # In the virtual machine: meson test --setup vm --suite vm-only
   foreach isolation : ['tenants', 'threads']
+    kernels = isolation == 'tenants' ? ['oldest'] : ['newest']
     test(suite.name() + '.vm.' + isolation, suite, args: '--gtest_brief=1', env: {'XPFO_TEST_ISOLATION': isolation},
-      suite: isolation == 'tenants' ? ['vm-only', 'oldest'] : 'vm-only')
+      suite: ['vm-only'] + (suite.name() == 'core' and isolation == 'threads' ? [] : kernels))
   endforeach
 endforeach
 

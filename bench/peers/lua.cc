@@ -192,7 +192,9 @@ void add_lua_rows(Rows &rows)
 		rows.push_back({name,
 		                work,
 		                {{"libxpfo", [=] { batched_requests(records); }},
-		                 {"no isolation", [=] { direct_requests(records); }, {Goal::at_most, 1.15, 1.05}}},
+		                 {"glibc's malloc, no tenants",
+		                  [=] { direct_requests(records); },
+		                  {Goal::at_most, 1.15, 1.05}}},
 		                15});
 	};
 	add_batched("switch/batched/small", "Lua requests, batched: 64 tenants of 100 records, 16 queued each", 100);

@@ -26,4 +26,4 @@ xpfo_peers = executable('xpfo-peers',
   override_options: ['unity=on', 'unity_size=100'])
 
 test('peers', xpfo_peers, args: '--smoke', suite: 'bench', timeout: 120)
-test('peers-keys', xpfo_peers, args: ['--smoke', '--benchmark_filter=syscalls/keys'], suite: 'vm-only', timeout: 120)
+test('peers-keys', xpfo_peers, args: ['--smoke', '--benchmark_filter=syscalls/keys'], suite: ['vm-only', 'newest'], timeout: 120)

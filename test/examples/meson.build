@@ -24,4 +24,4 @@ test('lua-examples', examples_test, args: '--gtest_brief=1', depends: [first_exa
 
 # The server is an argument only so that it is copied into the machine.
 test('lua-examples.vm', examples_test, args: ['--gtest_brief=1', '--gtest_filter=*/keys', lua_server],
-  suite: 'vm-only')
+  suite: ['vm-only', 'newest'])

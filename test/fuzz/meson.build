@@ -48,6 +48,6 @@ foreach name : ['pages', 'heap']
       override_options: one_unit,
     )
     test(fuzzer.name(), fuzzer, args: '100', timeout: 120)
-    test(fuzzer.name() + '.vm', fuzzer, args: '20', suite: 'vm-only')
+    test(fuzzer.name() + '.vm', fuzzer, args: '20', suite: ['vm-only', 'newest'])
   endif
 endforeach
