@@ -41,12 +41,19 @@ size_t budget_pages(struct xpfo_pool *pool)
 	return pages - min(pages, untouched - min(untouched, pool->budget.untouched));
 }
 
+/* It keeps a mark of its own, as moving safe_charge would put off the check that takes padding back. */
 bool budget_allows_collapse(struct xpfo_pool *pool)
 {
-	if (os_now_coarse() >= pool->budget.valid_until ||
-	    pool->frames.charged + OS_HUGE_PAGES > pool->budget.safe_charge)
-		renew(pool);
-	return pool->frames.charged + OS_HUGE_PAGES <= pool->budget.safe_charge;
+	size_t charged = pool->frames.charged, limit = pool->budget.collapse_charge;
+	uint64_t now = os_now_coarse();
+
+	if (now >= pool->budget.collapse_until || (limit && charged + OS_HUGE_PAGES > limit)) {
+		size_t room = (os_memory_headroom() >> page_shift) / 4;
+
+		pool->budget.collapse_charge = limit = room >= OS_HUGE_PAGES ? charged + room : 0;
+		pool->budget.collapse_until = now + VALID_NS;
+	}
+	return charged + OS_HUGE_PAGES <= limit;
 }
 
 bool budget_is_overrun(struct xpfo_pool *pool)

@@ -41,6 +41,8 @@ struct xpfo_pool {
 		atomic_size_t safe_charge;
 		_Atomic uint64_t valid_until;
 		_Atomic uint64_t paused_until;
+		atomic_size_t collapse_charge; /* 0 for a refusal */
+		_Atomic uint64_t collapse_until;
 	} budget;
 	atomic_bool reclaiming;
 	atomic_uint large_lives;      /* how many of the last tenants grew large: see huge.c */
