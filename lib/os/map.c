@@ -214,7 +214,11 @@ static bool allow_huge(void *addr, size_t len, bool allow)
 bool os_collapse(void *addr, size_t len)
 {
 	/* Huge pages are forbidden at all other times, so that none appears outside the budget. */
-	bool done = allow_huge(addr, len, true) && !madvise(addr, len, MADV_COLLAPSE);
+	bool done = allow_huge(addr, len, true);
+
+	/* Where no page table is, Linux 6.1 makes the huge page but says EINVAL, and maps it at the second call. */
+	if (done && madvise(addr, len, MADV_COLLAPSE))
+		done = errno == EINVAL && !madvise(addr, len, MADV_COLLAPSE);
 
 	allow_huge(addr, len, false);
 	return done;
