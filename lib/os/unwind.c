@@ -184,6 +184,13 @@ __attribute__((no_sanitize("address"))) static uintptr_t *find_return(struct wal
 	(void)walk;
 	return *slot == pc ? slot : NULL;
 }
+
+/* Here the linker describes its stubs to the unwinder. */
+static bool is_undescribed_stub(uintptr_t pc)
+{
+	(void)pc;
+	return false;
+}
 #else
 #define PC_OF(context) ((uintptr_t)(context)->uc_mcontext.pc)
 #define LINK_OF(context) ((uintptr_t)(context)->uc_mcontext.regs[30])
@@ -204,6 +211,17 @@ __attribute__((no_sanitize("address"))) static uintptr_t *find_return(struct wal
 			break;
 	}
 	return NULL;
+}
+
+/* The linker's stubs have no unwind tables. Each ends with br x17, at most five instructions on. */
+__attribute__((no_sanitize("address"))) static bool is_undescribed_stub(uintptr_t pc)
+{
+	const uint32_t *code = (const uint32_t *)pc, br_x17 = 0xd61f0220;
+
+	for (size_t i = 0; i <= 5; i++)
+		if (code[i] == br_x17)
+			return true;
+	return false;
 }
 #endif
 
@@ -282,6 +300,9 @@ static NOINLINE void walk_guarded(struct walk *walk)
 	} else if (!sigsetjmp(back, 0)) {
 		way_out = &back;
 		_Unwind_Backtrace(visit, walk);
+		/* The frames under a stub cannot be seen, and one of them may hold a lock. */
+		if (walk->depth <= 1 && is_undescribed_stub(PC_OF(walk->context)))
+			walk->found.in_runtime = true;
 	}
 	way_out = NULL;
 }

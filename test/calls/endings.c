@@ -468,26 +468,37 @@ CASE(limit_ends_a_call_that_is_nearly_always_outside, TSAN | VALGRIND)
 	EXPECT(ends_with(XPFO_FAULT_TIMEOUT, 0, 10 * MS, keep_stepping_out, &trips) && trips < 200);
 }
 
-static int burn_under_the_lock(struct dl_phdr_info *info, size_t size, void *done)
+enum progress {
+	NOT_BEGUN,
+	UNDER_THE_LOCK,
+	DONE
+};
+
+static int burn_under_the_lock(struct dl_phdr_info *info, size_t size, void *progress)
 {
 	(void)info;
 	(void)size;
-	burn((void *)40);
-	return *(bool *)done = true;
+	*(volatile enum progress *)progress = UNDER_THE_LOCK;
+	burn((void *)150);
+	*(enum progress *)progress = DONE;
+	return 1;
 }
 
 /* An optimising compiler leaves no frame of this function. */
-static void end_in_libc(void *done)
+static void end_in_libc(void *progress)
 {
-	dl_iterate_phdr(burn_under_the_lock, done);
+	dl_iterate_phdr(burn_under_the_lock, progress);
 }
 
 CASE(limit_waits_for_libc_after_a_tail_call, SANITIZERS | VALGRIND)
 {
 	for (unsigned flags = 0; flags <= XPFO_CALL_SHARED_STACK; flags += XPFO_CALL_SHARED_STACK) {
-		bool done = false;
+		enum progress progress = NOT_BEGUN;
 
-		EXPECT(ends_with(XPFO_FAULT_TIMEOUT, flags, MS, end_in_libc, &done) && done);
+		/* Under an emulator, the time may run out before the call has reached libc. */
+		for (int tries = 0; tries < 10 && progress == NOT_BEGUN; tries++)
+			EXPECT(ends_with(XPFO_FAULT_TIMEOUT, flags, MS, end_in_libc, &progress));
+		EXPECT(progress == DONE);
 	}
 }
 
