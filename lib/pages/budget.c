@@ -47,6 +47,9 @@ bool budget_allows_collapse(struct xpfo_pool *pool)
 	size_t charged = pool->frames.charged, limit = pool->budget.collapse_charge;
 	uint64_t now = os_now_coarse();
 
+	/* That check starts with the first budget, and a full block gets its padding only from later frees. */
+	if (!pool->budget.valid_until)
+		renew(pool);
 	if (now >= pool->budget.collapse_until || (limit && charged + OS_HUGE_PAGES > limit)) {
 		size_t room = (os_memory_headroom() >> page_shift) / 4;
 
